@@ -1,0 +1,32 @@
+"""The op graph: what TFLite runs, with no knowledge of the file format."""
+
+from nnexport.graph.emitter import Emitter
+from nnexport.graph.graph import Graph, Node, Signature
+from nnexport.graph.op import Op
+from nnexport.graph.rules import Channels, Fixed, Ratio, Rescaling, Rule, Shared, Unquantized, Weighted
+from nnexport.graph.targets import Kernels, Target
+from nnexport.graph.tensor import Array, Constant, DType, Quantization, Shape, Tensor
+
+__all__ = [
+    "Array",
+    "Channels",
+    "Constant",
+    "DType",
+    "Emitter",
+    "Fixed",
+    "Graph",
+    "Kernels",
+    "Node",
+    "Op",
+    "Quantization",
+    "Ratio",
+    "Rescaling",
+    "Rule",
+    "Shape",
+    "Shared",
+    "Signature",
+    "Target",
+    "Tensor",
+    "Unquantized",
+    "Weighted",
+]

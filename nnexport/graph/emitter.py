@@ -1,0 +1,27 @@
+"""Adds ops to a graph on behalf of one layer, or of the node that they replace."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnexport.graph.graph import Graph, Node
+from nnexport.graph.op import Op
+from nnexport.graph.tensor import Constant, Tensor
+
+
+class Emitter:
+    def __init__(self, graph: Graph, name: str, layers: tuple[str, ...]) -> None:
+        self.graph = graph
+        self.name = name
+        self.layers = layers
+
+    @staticmethod
+    def replacing(graph: Graph, node: Node) -> "Emitter":
+        return Emitter(graph, node.name, node.layers)
+
+    def add(self, op: Op, *inputs: Any) -> Tensor:
+        """The op's one result. An input that is not a tensor (a number, list or array) becomes a constant."""
+        return self.add_many(op, *inputs)[0]
+
+    def add_many(self, op: Op, *inputs: Any) -> Sequence[Tensor]:
+        tensors = [value if isinstance(value, Tensor) else Constant.of(value) for value in inputs]
+        return self.graph.add(op, tensors, self.name, self.layers).outputs

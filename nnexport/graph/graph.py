@@ -1,0 +1,259 @@
+"""Nodes, and the graph that connects them. Every edit costs time in proportion to what it touches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nnexport import limits
+from nnexport.errors import ShapeError
+from nnexport.graph.op import Op
+from nnexport.graph.tensor import Constant, DType, Tensor
+
+
+@dataclass(eq=False)
+class Node:
+    """One use of an op. Change `inputs` and `outputs` only through the graph, which indexes them."""
+
+    op: Op
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    layers: tuple[str, ...] = ()  # the user's names for what this node computes, kept through every fusion
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def name(self) -> str:
+        """Unique within the graph."""
+        return self.outputs[0].name
+
+    @property
+    def label(self) -> str:
+        """What the user calls this node."""
+        return self.layers[0] if self.layers else self.name
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return self.op.operands(self.inputs)
+
+    @property
+    def dtype(self) -> DType:
+        """The activation type, which picks the kernel."""
+        return (self.operands or self.outputs)[0].dtype
+
+    def __str__(self) -> str:
+        return f"'{self.label}' ({self.op.code})"
+
+
+class Signature(NamedTuple):
+    """The names under which a runtime offers the graph's inputs and outputs, position by position."""
+
+    key: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+class Graph:
+    """Nodes between input and output tensors. Those tensors carry the user's names, so passes never replace them."""
+
+    def __init__(self, inputs: Iterable[Tensor] = ()) -> None:
+        self.inputs = list(inputs)
+        self.outputs: list[Tensor] = []
+        self.signature: Signature | None = None  # None stands for serving_default with the tensors' own names
+        self.metadata: dict[str, bytes] = {}
+        self._nodes: dict[Node, None] = {}
+        self._order: list[Node] | None = None
+        self._producers: dict[Tensor, Node] = {}
+        self._readers: dict[Tensor, dict[Node, None]] = {}
+        self._name_counts = {tensor.name: 1 for tensor in self.inputs}
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._nodes
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """In an order that can run. The list is a snapshot, so the graph may be edited while it is walked."""
+        if self._order is None:
+            self._order = list(self._sorted())
+            self._nodes = dict.fromkeys(self._order)
+        return self._order
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        used = (tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs))
+        return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.signature.inputs if self.signature else tuple(tensor.name for tensor in self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.signature.outputs if self.signature else tuple(tensor.name for tensor in self.outputs)
+
+    def producer(self, tensor: Tensor) -> Node | None:
+        return self._producers.get(tensor)
+
+    def readers(self, tensor: Tensor) -> list[Node]:
+        return list(self._readers.get(tensor, ()))
+
+    def is_used(self, tensor: Tensor) -> bool:
+        return tensor in self._readers or tensor in self.outputs
+
+    def only_reader(self, tensor: Tensor) -> Node | None:
+        """The one node that can see `tensor`; None if several can, or if it is an output of the graph."""
+        readers = self._readers.get(tensor, {})
+        return next(iter(readers)) if len(readers) == 1 and tensor not in self.outputs else None
+
+    def private_chain(self, last: Node, length: int) -> list[Node]:
+        """Up to `length` nodes ending in `last`, each the only reader of its first operand."""
+        chain = [last]
+        while len(chain) < length and (operands := chain[0].operands):
+            producer = self.producer(operands[0])
+            if producer is None or len(producer.outputs) > 1 or self.only_reader(operands[0]) is not chain[0]:
+                break
+            chain.insert(0, producer)
+        return chain
+
+    def unique_name(self, wanted: str) -> str:
+        """Reserve `wanted`, or a numbered form of it if it is taken."""
+        name = wanted
+        while name in self._name_counts:
+            name = f"{wanted}:{self._name_counts[wanted]}"
+            self._name_counts[wanted] += 1
+        self._name_counts[name] = 1
+        return name
+
+    def add(self, op: Op, inputs: Sequence[Tensor], name: str, layers: tuple[str, ...] = ()) -> Node:
+        """A new node, with results as the op's shape rule gives them."""
+        outputs = [Tensor(self.unique_name(name), shape, dtype) for shape, dtype in op.infer(inputs)]
+        for tensor in outputs:
+            limits.TENSOR_ELEMENTS.check(tensor.size)
+        return self.insert(Node(op, list(inputs), outputs, layers))
+
+    def insert(self, node: Node) -> Node:
+        """Take in a node whose results already exist."""
+        limits.OPS.check(len(self._nodes) + 1)
+        self._nodes[node] = None
+        self._link(node)
+        return node
+
+    def remove(self, node: Node) -> None:
+        self._unlink(node)
+        del self._nodes[node]
+
+    def rewire(
+        self, node: Node, *, inputs: Sequence[Tensor] | None = None, outputs: Sequence[Tensor] | None = None
+    ) -> None:
+        self._unlink(node)
+        node.inputs = list(node.inputs if inputs is None else inputs)
+        node.outputs = list(node.outputs if outputs is None else outputs)
+        self._link(node)
+
+    def set_input(self, node: Node, index: int, tensor: Tensor) -> None:
+        self.rewire(node, inputs=[*node.inputs[:index], tensor, *node.inputs[index + 1 :]])
+
+    def replace_reads(self, old: Tensor, new: Tensor) -> None:
+        for reader in self.readers(old):
+            self.rewire(reader, inputs=[new if tensor is old else tensor for tensor in reader.inputs])
+
+    def substitute(self, node: Node, results: Sequence[Tensor]) -> bool:
+        """Remove `node` and let `results` stand for its outputs; their producers inherit its layer names.
+
+        Declines, changing nothing, if a graph output would have to be an input, a constant or another output.
+        """
+        pairs = list(zip(node.outputs, results, strict=True))
+        exported = [new for old, new in pairs if old in self.outputs]
+        if len(set(exported)) < len(exported) or any(not self.producer(new) or new in self.outputs for new in exported):
+            return False
+        self.remove(node)
+        for old, new in pairs:
+            producer = self.producer(new)
+            if producer:
+                producer.layers = tuple(dict.fromkeys(producer.layers + node.layers))
+            if producer and old in self.outputs:
+                self.rewire(producer, outputs=[old if tensor is new else tensor for tensor in producer.outputs])
+                self.replace_reads(new, old)
+            else:
+                self.replace_reads(old, new)
+        return True
+
+    def replace(self, node: Node, result: Tensor) -> None:
+        """Remove `node` in favour of the new nodes that end in `result`; its output keeps its identity and name."""
+        producer = self._producers[result]
+        self.remove(node)
+        self.rewire(producer, outputs=[node.output if tensor is result else tensor for tensor in producer.outputs])
+
+    def prune(self) -> bool:
+        """Drop the nodes that no output depends on, and tell whether there were any."""
+        count = len(self)
+        for node in reversed(self.nodes):
+            if not any(self.is_used(tensor) for tensor in node.outputs):
+                self.remove(node)
+        return len(self) < count
+
+    def reorder(self, nodes: Iterable[Node]) -> None:
+        """Run the nodes in this order, as far as their dependencies allow."""
+        self._nodes = dict.fromkeys([*nodes, *self._nodes])
+        self._order = None
+
+    def blank(self) -> "Graph":
+        """A graph without tensors or nodes that has this one's signature, metadata and reserved names."""
+        graph = Graph()
+        graph.signature, graph.metadata = self.signature, dict(self.metadata)
+        graph._name_counts = dict(self._name_counts)
+        return graph
+
+    def copy(self) -> "Graph":
+        """An independent graph of new nodes over the same tensors."""
+        graph = self.blank()
+        graph.inputs, graph.outputs = list(self.inputs), list(self.outputs)
+        for node in self.nodes:
+            graph.insert(Node(node.op, list(node.inputs), list(node.outputs), node.layers))
+        return graph
+
+    def _link(self, node: Node) -> None:
+        self._order = None
+        for tensor in node.inputs:
+            self._readers.setdefault(tensor, {})[node] = None
+        for tensor in node.outputs:
+            self._producers[tensor] = node
+            self._name_counts.setdefault(tensor.name, 1)
+
+    def _unlink(self, node: Node) -> None:
+        self._order = None
+        for tensor in set(node.inputs):
+            del self._readers[tensor][node]
+            if not self._readers[tensor]:
+                del self._readers[tensor]  # lets go of replaced weights
+        for tensor in node.outputs:
+            if self._producers.get(tensor) is node:
+                del self._producers[tensor]
+
+    def _sorted(self) -> Iterator[Node]:
+        """Insertion order, except that a node added late moves up to just before its first reader."""
+        finished: dict[Node, bool] = {}
+        for root in self._nodes:
+            if root in finished:
+                continue
+            finished[root] = False
+            stack = [(root, iter(root.inputs))]
+            while stack:
+                node, pending = stack[-1]
+                for tensor in pending:
+                    producer = None if isinstance(tensor, Constant) else self._producers.get(tensor)
+                    if producer is None or finished.get(producer):
+                        continue
+                    if producer in finished:
+                        raise ShapeError(f"{producer} depends on its own result", fix="remove the cycle")
+                    finished[producer] = False
+                    stack.append((producer, iter(producer.inputs)))
+                    break
+                else:
+                    stack.pop()
+                    finished[node] = True
+                    yield node

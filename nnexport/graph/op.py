@@ -1,0 +1,111 @@
+"""The one description of an operator, which reader, writer, passes, quantizer, verifier and solver all consult."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from nnexport.errors import ShapeError
+from nnexport.graph.rules import Channels, Ratio, Rule, Unquantized
+from nnexport.graph.targets import Kernels, Target
+from nnexport.graph.tensor import Array, DType, Shape, Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+
+    from nnexport.graph.graph import Node
+else:
+
+    def dataclass_transform(**_: bool) -> Any:
+        return lambda cls: cls
+
+
+AnyOp = TypeVar("AnyOp", bound="Op")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Op:
+    """An immutable operator with its options.
+
+    A subclass's annotated fields are its options, named as in the TFLite schema so that reading and writing are
+    derived. It behaves as a frozen dataclass does, without the start-up time that defining one takes.
+    """
+
+    registry: ClassVar[dict[str, type["Op"]]] = {}
+    code: ClassVar[str]  # the builtin operator's name
+    options: ClassVar[str | None] = None  # the name of its options table
+    fields: ClassVar[tuple[str, ...]] = ()
+
+    arity: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most inputs
+    parameter_inputs: ClassVar[tuple[int, ...]] = ()  # axes, shapes and indices: inputs that are never quantized
+    quantization: ClassVar[Rule] = Unquantized()
+    kernels: ClassVar[Kernels] = Kernels()
+    versions: ClassVar[Mapping[DType, int]] = {}  # by activation type; 1 where absent
+    channels: ClassVar[Channels] = Channels.BLOCKS
+    saturates: ClassVar[tuple[float, float]] = (-float("inf"), float("inf"))  # the result is flat beyond these inputs
+
+    def __init_subclass__(cls, code: str | None = None, options: str | None = None) -> None:
+        own = [name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)]
+        cls.fields = tuple(dict.fromkeys([*cls.fields, *own]))
+        cls.options = options or cls.options
+        if code:
+            cls.code = code
+            Op.registry[code] = cls
+
+    def __init__(self, **values: Any) -> None:
+        required = {name for name in self.fields if not hasattr(type(self), name)}
+        if not required <= values.keys() <= set(self.fields):
+            raise TypeError(f"{type(self).__name__} takes the options {self.fields}, not {tuple(values)}")
+        self.__dict__.update({name: values[name] if name in values else getattr(self, name) for name in self.fields})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("an op is immutable; use replace()")
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def replace(self: AnyOp, **changes: Any) -> AnyOp:
+        return type(self)(**vars(self) | changes)
+
+    def infer(self, inputs: Sequence[Tensor]) -> list[tuple[Shape, DType]]:
+        """The shape and type of each result. Raises `ShapeError` for inputs that the kernel would not accept."""
+        fewest, most = self.arity
+        if not fewest <= len(inputs) <= most:
+            raise ShapeError(f"{self.code} cannot take {len(inputs)} inputs")
+        return [(shape, self.result_dtype(inputs)) for shape in self.shapes(inputs)]
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        return [inputs[0].shape]
+
+    def result_dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return self.operands(inputs)[0].dtype
+
+    def operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The inputs that hold values in the op's activation type: neither parameters, weights nor a bias."""
+        return [tensor for index, tensor in enumerate(inputs) if index not in self.parameter_inputs]
+
+    def compute(self, *inputs: Array) -> list[Array] | None:
+        """The results for unquantized inputs, or None if only a kernel can tell. This is how constants fold."""
+        return None
+
+    def macs(self, node: "Node") -> int:
+        return 0
+
+    def version(self, node: "Node") -> int:
+        return self.versions.get(node.dtype, 1)
+
+    def unsupported(self, node: "Node", target: Target, dtype: DType) -> str | None:
+        """Why `target` cannot run `node` correctly with activations of `dtype`, or None if it can."""
+        return None if self.kernels.has(target, dtype) else f"{target} has no correct {dtype} kernel for {self.code}"
+
+    def ratios(self, node: "Node", dtype: DType) -> list[Ratio]:
+        """The scale ratios outside which a kernel aborts, refuses the model or miscomputes."""
+        return []
+
+    def for_dtype(self: AnyOp, dtype: DType) -> AnyOp:
+        """This op with the options that its kernel for `dtype` needs."""
+        return self

@@ -1,0 +1,26 @@
+"""Sizes past which input is refused before anything is allocated for it. docs/limits.md states them."""
+
+from typing import NamedTuple
+
+from nnexport.errors import LimitError
+
+
+class Limit(NamedTuple):
+    what: str
+    most: int
+
+    def check(self, found: int) -> None:
+        if found > self.most:
+            raise LimitError(
+                f"{found:,} {self.what} is past the limit of {self.most:,}",
+                fix="check the declared sizes, or make the model smaller",
+            )
+
+
+TENSOR_ELEMENTS = Limit("elements in one tensor", 2**31 - 1)  # the kernels index with int32
+PARAMETERS = Limit("parameters in one model", 2**31 - 1)
+LAYERS = Limit("layers", 100_000)
+OPS = Limit("ops", 1_000_000)
+NESTING = Limit("levels of nesting", 32)
+UNROLLED_STEPS = Limit("unrolled time steps", 4_096)
+UNPACKED_BYTES = Limit("unpacked bytes in one archive", 16 * 2**30)

@@ -1,0 +1,117 @@
+"""Element-wise ops on two operands, which broadcast."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from nnexport.graph import (
+    Array,
+    Channels,
+    DType,
+    Kernels,
+    Node,
+    Ratio,
+    Rescaling,
+    Rule,
+    Shape,
+    Shared,
+    Tensor,
+    Unquantized,
+)
+from nnexport.ops.base import Elementwise, Fusing, broadcast, by_width
+
+_WITH_INDICES = Kernels(litert="f32 i8 i16 u8 i32 i64", micro="f32 i8 i16 i32")
+
+
+class Binary(Elementwise):
+    arity = (2, 2)
+    quantization: ClassVar[Rule] = Rescaling()
+    function: ClassVar[np.ufunc]
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        left, right = inputs
+        return [left.shape if left.shape == right.shape else broadcast([left.shape, right.shape])]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        result = self.function(*inputs)
+        if isinstance(self, Fusing) and self.fused_activation_function:
+            result = np.clip(result, *self.fused_activation_function.bounds)
+        return [np.asarray(result, inputs[0].dtype)]
+
+
+class Additive(Binary, Fusing):
+    pot_scale_int16: bool = False  # true would confine int16 to power-of-two scales
+    kernels = _WITH_INDICES
+    channels = Channels.KEEPS
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        """XNNPACK bounds the 8-bit kernels, and the int16 kernel aborts above 2^14."""
+        low, high = (0.0, 2.0**13) if dtype is DType.INT16 else (2.0**-10, 2.0**8)
+        return [Ratio((operand,), low, high) for operand in node.inputs]
+
+
+class Add(Additive, code="ADD", options="AddOptions"):
+    function = np.add
+    versions = by_width(2, 3)
+
+
+class Sub(Additive, code="SUB", options="SubOptions"):
+    function = np.subtract
+    versions = by_width(2, 5)
+
+    def version(self, node: Node) -> int:
+        broadcasts = node.output.rank > 4 and node.inputs[0].shape != node.inputs[1].shape
+        return max(super().version(node), 3 if broadcasts else 1)
+
+
+class Mul(Binary, Fusing, code="MUL", options="MulOptions"):
+    function = np.multiply
+    kernels = _WITH_INDICES
+    versions = by_width(2, 4)
+    channels = Channels.MULTIPLIES
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return [] if dtype is DType.INT16 else [Ratio(tuple(node.inputs), 2.0**-16, 2.0**8)]
+
+    def version(self, node: Node) -> int:
+        left, right, result = (tensor.quantization for tensor in (*node.inputs, node.output))
+        amplifies = left and right and result and left.scale * right.scale >= result.scale
+        return max(super().version(node), 3 if amplifies else 1)
+
+
+class Div(Binary, Fusing, code="DIV", options="DivOptions"):
+    function = np.divide
+    kernels = Kernels(litert="f32 i8 i16 u8 i32", micro="f32 i8", ethos_u="")
+
+    def version(self, node: Node) -> int:
+        return 2 if node.output.rank > 4 and node.inputs[0].shape != node.inputs[1].shape else 1
+
+
+class Extremum(Binary, options="MaximumMinimumOptions"):
+    quantization = Shared()
+    kernels = _WITH_INDICES
+    versions = by_width(2, 4)
+    channels = Channels.KEEPS
+
+
+class Maximum(Extremum, code="MAXIMUM"):
+    function = np.maximum
+
+
+class Minimum(Extremum, code="MINIMUM"):
+    function = np.minimum
+
+
+class SquaredDifference(Binary, code="SQUARED_DIFFERENCE", options="SquaredDifferenceOptions"):
+    kernels = Kernels(litert="f32 i8")
+    versions = by_width(2, 1)
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.square(inputs[0] - inputs[1])]
+
+
+class Pow(Binary, code="POW", options="PowOptions"):
+    function = np.power
+    quantization = Unquantized()
+    kernels = Kernels(litert="f32 i32", micro="", ethos_u="")

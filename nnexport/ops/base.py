@@ -1,0 +1,104 @@
+"""What several operator families share: option values, base classes and checks on inputs."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from math import inf
+from typing import ClassVar
+
+import numpy as np
+
+from nnexport.errors import ShapeError
+from nnexport.graph import Channels, Constant, DType, Kernels, Op, Rule, Shape, Shared, Tensor
+
+MANY = 2**31 - 1
+
+
+class Padding(IntEnum):
+    SAME = 0
+    VALID = 1
+
+    def amounts(self, size: int, window: int, stride: int) -> tuple[int, int]:
+        """The cells added before and after an axis; `window` includes any dilation."""
+        total = max(0, (-(-size // stride) - 1) * stride + window - size) if self is Padding.SAME else 0
+        return total // 2, total - total // 2
+
+    def output_size(self, size: int, window: int, stride: int) -> int:
+        require(window > 0 and stride > 0, f"a window of {window} with stride {stride} is not possible")
+        count = (size + sum(self.amounts(size, window, stride)) - window) // stride + 1
+        require(count > 0, f"a window of {window} does not fit an input of {size}")
+        return count
+
+
+class Activation(IntEnum):
+    """A clamp that a kernel applies to its own result."""
+
+    NONE = 0
+    RELU = 1
+    RELU_N1_TO_1 = 2
+    RELU6 = 3
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return ((-inf, inf), (0.0, inf), (-1.0, 1.0), (0.0, 6.0))[self]
+
+
+class Fusing(Op):
+    """An op that can clamp its own result."""
+
+    fused_activation_function: Activation = Activation.NONE
+
+
+class Elementwise(Op):
+    """Each value of the result depends only on the operands' values at that position, so any layout will do."""
+
+
+class Movement(Op):
+    """An op that rearranges values without changing them."""
+
+    quantization: ClassVar[Rule] = Shared()
+    channels = Channels.MOVES
+    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64 bool", micro="f32 i8 i16 i32", ethos_u="i8 i16 i32")
+
+
+def by_width(int8: int, int16: int) -> dict[DType, int]:
+    """The operator versions that introduced the int8 and the int16 kernel."""
+    return {DType.INT8: int8, DType.INT16: int16}
+
+
+def require(condition: bool, fault: str) -> None:
+    if not condition:
+        raise ShapeError(fault)
+
+
+def require_rank(tensor: Tensor, rank: int) -> None:
+    require(tensor.rank == rank, f"expected rank {rank}, found shape {list(tensor.shape)}")
+
+
+def integers(tensor: Tensor) -> list[int]:
+    """The values of a parameter input. Shapes are static, so it has to be a constant."""
+    if not isinstance(tensor, Constant) or tensor.dtype not in (DType.INT32, DType.INT64):
+        raise ShapeError(f"'{tensor.name}' decides a shape but is not a constant integer")
+    values: list[int] = tensor.data.reshape(-1).tolist()
+    return values
+
+
+def integer(tensor: Tensor) -> int:
+    values = integers(tensor)
+    require(len(values) == 1, f"expected one integer, found {len(values)}")
+    return values[0]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} does not exist at rank {rank}")
+    return axis % rank
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def broadcast(shapes: Sequence[Shape]) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None

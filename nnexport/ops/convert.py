@@ -1,0 +1,70 @@
+"""Ops that change the element type."""
+
+from collections.abc import Sequence
+
+from nnexport.graph import Array, DType, Kernels, Node, Op, Target, Tensor
+
+# The result types that QUANTIZE offers for each input type.
+_CONVERSIONS: dict[Target, dict[DType, tuple[DType, ...]]] = {
+    Target.LITERT: {
+        DType.FLOAT32: (DType.INT8, DType.INT16, DType.UINT8),
+        DType.INT8: (DType.INT8, DType.INT16, DType.UINT8),
+        DType.INT16: (DType.INT8, DType.INT16, DType.INT32),
+        DType.UINT8: (DType.INT8, DType.INT16, DType.UINT8),
+    },
+    Target.MICRO: {
+        DType.FLOAT32: (DType.INT8, DType.INT16),
+        DType.INT8: (DType.INT8, DType.INT16, DType.UINT8, DType.INT32),
+        DType.INT16: (DType.INT8, DType.INT16, DType.INT32),
+        DType.UINT8: (DType.INT8,),
+    },
+    Target.ETHOS_U: {
+        DType.INT8: (DType.INT8, DType.INT16, DType.UINT8),
+        DType.INT16: (DType.INT8, DType.INT16),
+        DType.UINT8: (DType.INT8,),
+    },
+}
+
+
+class Quantize(Op, code="QUANTIZE", options="QuantizeOptions"):
+    """Its result's type and scale are stated by the tensor, so nodes are made with `Graph.insert`."""
+
+    kernels = Kernels(micro="f32 i8 i16 u8", ethos_u="i8 i16 u8")
+
+    @staticmethod
+    def converts(target: Target, source: DType, result: DType) -> bool:
+        return result in _CONVERSIONS[target].get(source, ())
+
+    def unsupported(self, node: Node, target: Target, dtype: DType) -> str | None:
+        result = node.output.dtype
+        return None if self.converts(target, dtype, result) else f"{target} cannot QUANTIZE {dtype} to {result}"
+
+    def version(self, node: Node) -> int:
+        return 2 if node.output.dtype is DType.INT16 else 1
+
+
+class Dequantize(Op, code="DEQUANTIZE", options="DequantizeOptions"):
+    kernels = Kernels(litert="f16 i8 i16 u8", micro="i8 i16 u8", ethos_u="")
+
+    def result_dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return DType.FLOAT32
+
+    def version(self, node: Node) -> int:
+        quantization = node.inputs[0].quantization
+        if quantization and quantization.per_channel:
+            return 5
+        return {DType.INT8: 2, DType.INT16: 3, DType.FLOAT16: 3}.get(node.dtype, 1)
+
+
+class Cast(Op, code="CAST", options="CastOptions"):
+    """Converts stored values and ignores scales. Floats are truncated toward zero."""
+
+    in_data_type: DType
+    out_data_type: DType
+    kernels = Kernels(litert="f32 f16 i8 i16 u8 i32 i64 bool", micro="f32 i8 i16 i32 bool", ethos_u="")
+
+    def result_dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return self.out_data_type
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [inputs[0].astype(self.out_data_type.numpy)]

@@ -1,0 +1,78 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnexport.graph import Array, DType, Kernels, Node, Op, Rescaling, Shape, Target, Tensor
+from nnexport.ops.base import broadcast, by_width, require, require_rank
+from nnexport.ops.weighted import WeightedOp
+
+
+class FullyConnected(WeightedOp, code="FULLY_CONNECTED", options="FullyConnectedOptions"):
+    """Weights are (outputs, inputs). Without `keep_num_dims` the data is read as rows of that many inputs."""
+
+    keep_num_dims: bool = False
+    asymmetric_quantize_inputs: bool = False
+    quantized_bias_type: DType = DType.FLOAT32  # FLOAT32 means unset
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        data, weights = inputs[:2]
+        require_rank(weights, 2)
+        units, width = weights.shape
+        fits = data.shape[-1:] == (width,) if self.keep_num_dims else width > 0 and data.size % width == 0
+        require(
+            fits and weights.size > 0,
+            f"weights of shape {list(weights.shape)} do not fit an input of {list(data.shape)}",
+        )
+        self.check_bias(inputs, units)
+        return [(*data.shape[:-1], units) if self.keep_num_dims else (data.size // width, units)]
+
+    def patches(self, node: Node, records: Array, positions: Array) -> Array:
+        return records.reshape(1, -1, node.inputs[1].shape[1]).take(positions, axis=1)
+
+    def takes_int4(self, target: Target, dtype: DType, per_channel: bool) -> bool:
+        return super().takes_int4(target, dtype, per_channel) and not (target is Target.MICRO and per_channel)
+
+    def version(self, node: Node) -> int:
+        weights = node.inputs[1]
+        if weights.dtype is DType.INT4:
+            return 13 if node.dtype is DType.INT16 else 10
+        if node.dtype is DType.FLOAT32 and weights.quantization and weights.quantization.per_channel:
+            return 12
+        if node.dtype is DType.INT16 and self.quantized_bias_type is not DType.FLOAT32:
+            return 11
+        if self.asymmetric_quantize_inputs and node.dtype is DType.FLOAT32 and weights.quantization:
+            return 9
+        if node.dtype is DType.INT16:
+            return 7
+        if not self.bias(node.inputs):
+            return 6
+        if self.keep_num_dims:
+            return 5
+        return 4 if node.dtype is DType.INT8 else 3 if weights.dtype is DType.INT8 else 1
+
+
+class BatchMatMul(Op, code="BATCH_MATMUL", options="BatchMatMulOptions"):
+    adj_x: bool = False
+    adj_y: bool = False
+    asymmetric_quantize_inputs: bool = False
+    arity = (2, 2)
+    quantization = Rescaling()
+    kernels = Kernels(litert="f32 i8 i16", ethos_u="i8")
+    versions = by_width(2, 3)
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        left, right = inputs
+        require(2 <= left.rank <= 5 and 2 <= right.rank <= 5, "a matrix product needs ranks from 2 to 5")
+        rows, inner = left.shape[-2:][:: -1 if self.adj_x else 1]
+        matched, columns = right.shape[-2:][:: -1 if self.adj_y else 1]
+        require(inner == matched, f"cannot multiply shapes {list(left.shape)} and {list(right.shape)}")
+        return [(*broadcast([left.shape[:-2], right.shape[:-2]]), rows, columns)]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        left, right = (np.swapaxes(x, -1, -2) if adjoint else x for x, adjoint in zip(inputs, (self.adj_x, self.adj_y)))
+        return [left @ right]
+
+    def macs(self, node: Node) -> int:
+        return node.output.size * node.inputs[0].shape[-2 if self.adj_x else -1]

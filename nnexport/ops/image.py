@@ -1,0 +1,95 @@
+"""Ops that resample or rearrange channels-last images."""
+
+from collections.abc import Sequence
+from math import prod
+
+from nnexport.graph import Channels, Kernels, Node, Op, Shape, Shared, Tensor
+from nnexport.ops.base import by_width, integers, require, require_rank
+
+
+class Resize(Op):
+    """The second input is the new height and width."""
+
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+    arity = (2, 2)
+    parameter_inputs = (1,)
+    quantization = Shared()
+    versions = by_width(2, 4)
+    channels = Channels.KEEPS
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        require_rank(inputs[0], 4)
+        size = integers(inputs[1])
+        require(len(size) == 2 and min(size) > 0, f"cannot resize to {size}")
+        return [(inputs[0].shape[0], *size, inputs[0].shape[3])]
+
+
+class ResizeBilinear(Resize, code="RESIZE_BILINEAR", options="ResizeBilinearOptions"):
+    kernels = Kernels(micro="f32 i8")
+
+    def version(self, node: Node) -> int:
+        return max(super().version(node), 3 if self.half_pixel_centers else 1)
+
+
+class ResizeNearestNeighbor(Resize, code="RESIZE_NEAREST_NEIGHBOR", options="ResizeNearestNeighborOptions"):
+    def version(self, node: Node) -> int:
+        return max(super().version(node), 3 if self.half_pixel_centers or self.align_corners else 1)
+
+
+class DepthShuffle(Op):
+    block_size: int
+    quantization = Shared()
+    kernels = Kernels(litert="f32 i8 u8", micro="f32 i8", ethos_u="")
+    versions = by_width(2, 1)
+
+
+class DepthToSpace(DepthShuffle, code="DEPTH_TO_SPACE", options="DepthToSpaceOptions"):
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        require_rank(inputs[0], 4)
+        (batch, height, width, channels), block = inputs[0].shape, self.block_size
+        require(block > 0 and channels % block**2 == 0, f"{channels} channels do not fill blocks of {block}")
+        return [(batch, height * block, width * block, channels // block**2)]
+
+
+class SpaceToDepth(DepthShuffle, code="SPACE_TO_DEPTH", options="SpaceToDepthOptions"):
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        require_rank(inputs[0], 4)
+        (batch, height, width, channels), block = inputs[0].shape, self.block_size
+        require(block > 0 and height % block == width % block == 0, f"{height}x{width} does not fill blocks of {block}")
+        return [(batch, height // block, width // block, channels * block**2)]
+
+
+class BatchShuffle(Op):
+    """Inputs are the data, the block size of each spatial axis, and the padding or cropping around it."""
+
+    arity = (3, 3)
+    parameter_inputs = (1, 2)
+    quantization = Shared()
+    kernels = Kernels(micro="f32 i8", ethos_u="")
+    versions = by_width(2, 4)
+    channels = Channels.KEEPS
+
+    def blocks_and_margins(self, inputs: Sequence[Tensor]) -> tuple[list[int], list[int]]:
+        blocks, edges = integers(inputs[1]), integers(inputs[2])
+        counts_fit = inputs[0].rank in (3, 4) and len(edges) == 2 * len(blocks) == 2 * (inputs[0].rank - 2)
+        require(counts_fit and min(blocks) > 0 and min(edges) >= 0, f"blocks of {blocks} do not fit the input")
+        return blocks, [before + after for before, after in zip(edges[::2], edges[1::2])]
+
+
+class SpaceToBatchND(BatchShuffle, code="SPACE_TO_BATCH_ND", options="SpaceToBatchNDOptions"):
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        blocks, margins = self.blocks_and_margins(inputs)
+        batch, *space, channels = inputs[0].shape
+        counts = [divmod(size + margin, block) for size, margin, block in zip(space, margins, blocks)]
+        require(not any(rest for _, rest in counts), f"blocks of {blocks} do not fill the padded input")
+        return [(batch * prod(blocks), *(count for count, _ in counts), channels)]
+
+
+class BatchToSpaceND(BatchShuffle, code="BATCH_TO_SPACE_ND", options="BatchToSpaceNDOptions"):
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        blocks, margins = self.blocks_and_margins(inputs)
+        batch, *space, channels = inputs[0].shape
+        sizes = [size * block - margin for size, margin, block in zip(space, margins, blocks)]
+        require(batch % prod(blocks) == 0 and min(sizes) >= 0, f"blocks of {blocks} do not fit the input")
+        return [(batch // prod(blocks), *sizes, channels)]

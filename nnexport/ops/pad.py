@@ -1,0 +1,48 @@
+"""Padding. The second input holds the amounts before and after each axis."""
+
+from collections.abc import Sequence
+
+from nnexport.graph import Channels, Kernels, Node, Shape, Tensor
+from nnexport.ops.base import Movement, by_width, integers, require
+
+
+class Padder(Movement):
+    arity = (2, 2)
+    parameter_inputs = (1,)
+    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64")
+    versions = by_width(2, 3)
+    channels = Channels.KEEPS
+
+    def amounts(self, inputs: Sequence[Tensor]) -> list[tuple[int, int]]:
+        values = integers(inputs[1])
+        fits = inputs[1].shape == (inputs[0].rank, 2) and min(values, default=0) >= 0
+        require(fits, f"cannot pad {list(inputs[0].shape)} by {values}")
+        return list(zip(values[::2], values[1::2]))
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        return [tuple(size + sum(added) for size, added in zip(inputs[0].shape, self.amounts(inputs)))]
+
+
+class Pad(Padder, code="PAD", options="PadOptions"):
+    def version(self, node: Node) -> int:
+        return 4 if node.output.rank > 4 else super().version(node)
+
+
+class PadV2(Padder, code="PADV2", options="PadV2Options"):
+    """The third input is the value to pad with."""
+
+    arity = (3, 3)
+    channels = Channels.BLOCKS
+
+    def version(self, node: Node) -> int:
+        return 4 if node.output.rank > 4 else super().version(node)
+
+
+class MirrorPad(Padder, code="MIRROR_PAD", options="MirrorPadOptions"):
+    mode: int = 0  # 0 reflects around the edge cell, 1 repeats it
+    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64", micro="f32 i8")
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        within = all(max(added) < size + self.mode for size, added in zip(inputs[0].shape, self.amounts(inputs)))
+        require(self.mode in (0, 1) and within, f"cannot mirror {list(inputs[0].shape)} that far")
+        return super().shapes(inputs)

@@ -1,0 +1,98 @@
+"""Ops that pick part of a tensor."""
+
+from collections.abc import Sequence
+from types import EllipsisType
+
+import numpy as np
+
+from nnexport.errors import ShapeError
+from nnexport.graph import Array, Channels, Kernels, Node, Shape, Tensor
+from nnexport.ops.base import Movement, axis_of, by_width, integers, require
+
+Index = tuple[int | slice | EllipsisType | None, ...]
+
+
+class Slice(Movement, code="SLICE", options="SliceOptions"):
+    """Inputs are the data, the first index and the size along each axis; a size of -1 runs to the end."""
+
+    arity = (3, 3)
+    parameter_inputs = (1, 2)
+    versions = by_width(2, 4)
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        shape, starts, wanted = inputs[0].shape, integers(inputs[1]), integers(inputs[2])
+        sizes = tuple(whole - start if size == -1 else size for whole, start, size in zip(shape, starts, wanted))
+        inside = all(0 <= start <= start + size <= whole for whole, start, size in zip(shape, starts, sizes))
+        require(
+            inside and len(starts) == len(wanted) == len(shape), f"{wanted} from {starts} lies outside {list(shape)}"
+        )
+        return [sizes]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        spans = zip(inputs[1].flat, inputs[2].flat)
+        return [inputs[0][tuple(slice(start, None if size == -1 else start + size) for start, size in spans)]]
+
+    def version(self, node: Node) -> int:
+        return 5 if node.output.rank > 4 else super().version(node)
+
+
+class StridedSlice(Movement, code="STRIDED_SLICE", options="StridedSliceOptions"):
+    """Inputs are the data and the begins, ends and strides; bit i of a mask changes the meaning of entry i."""
+
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
+    arity = (4, 4)
+    parameter_inputs = (1, 2, 3)
+    versions = by_width(2, 1)
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        try:
+            index = self._index(*(integers(tensor) for tensor in inputs[1:]))
+            return [np.broadcast_to(np.int8(0), inputs[0].shape)[index].shape]
+        except (IndexError, ValueError) as error:
+            raise ShapeError(f"cannot slice {list(inputs[0].shape)} ({error})") from None
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.asarray(inputs[0][self._index(*(values.reshape(-1).tolist() for values in inputs[1:]))])]
+
+    def version(self, node: Node) -> int:
+        if self.ellipsis_mask or self.new_axis_mask:
+            return 6
+        return 4 if node.inputs[0].rank > 4 else super().version(node)
+
+    def _index(self, begins: list[int], ends: list[int], strides: list[int]) -> Index:
+        def entry(bit: int, begin: int, end: int, stride: int) -> int | slice | EllipsisType | None:
+            if self.ellipsis_mask & bit:
+                return ...
+            if self.new_axis_mask & bit:
+                return None
+            if self.shrink_axis_mask & bit:
+                return 0 if self.begin_mask & bit else begin
+            return slice(None if self.begin_mask & bit else begin, None if self.end_mask & bit else end, stride)
+
+        return tuple(entry(1 << i, *values) for i, values in enumerate(zip(begins, ends, strides, strict=True)))
+
+
+class Gather(Movement, code="GATHER", options="GatherOptions"):
+    """Inputs are the table, then the indices."""
+
+    axis: int = 0
+    arity = (2, 2)
+    parameter_inputs = (1,)
+    kernels = Kernels(litert=Movement.kernels.litert, micro="f32 i8", ethos_u="")
+    versions = by_width(2, 4)
+    channels = Channels.BLOCKS
+
+    def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
+        table, indices = inputs
+        axis = axis_of(self.axis, table.rank)
+        require(indices.dtype.numpy.kind == "i", f"indices cannot be {indices.dtype}")
+        return [table.shape[:axis] + indices.shape + table.shape[axis + 1 :]]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        table, indices = inputs
+        require(bool(np.all((indices >= 0) & (indices < table.shape[self.axis]))), "an index lies outside the table")
+        return [np.asarray(np.take(table, indices, self.axis))]

@@ -1,0 +1,94 @@
+"""What convolutions and dense ops have in common: each result is a row of weights times a patch of the input."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from nnexport.graph import Array, Channels, Constant, DType, Node, Target, Tensor, Weighted
+from nnexport.ops.base import Fusing, require
+
+
+class WeightedOp(Fusing):
+    """The weights are input 1, and the bias, if there is one, follows the data and the weights."""
+
+    arity = (2, 3)
+    quantization: ClassVar[Weighted] = Weighted(channel_axis=0)
+    channels = Channels.ABSORBS
+    data_input: ClassVar[int] = 0
+    bias_input: ClassVar[int] = 2
+
+    def operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [inputs[self.data_input]]
+
+    def bias(self, inputs: Sequence[Tensor]) -> Tensor | None:
+        return inputs[self.bias_input] if len(inputs) > self.bias_input else None
+
+    def constants(self, node: Node) -> tuple[Array, Array] | None:
+        """The node's weights and bias (zeros if it has none), or None if either is computed as the model runs."""
+        weights, bias = node.inputs[1], self.bias(node.inputs)
+        if not isinstance(weights, Constant) or not isinstance(bias, Constant | None):
+            return None
+        channels = weights.shape[self.quantization.channel_axis]
+        return weights.real, bias.real.reshape(-1) if bias else np.zeros(channels, np.float32)
+
+    def with_constants(self, node: Node, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
+        """The node's inputs with other weights and another bias."""
+        return [node.inputs[0], weights, *node.inputs[2 : self.bias_input], *([bias] if bias else [])]
+
+    def groups(self, node: Node) -> int:
+        """The number of channel blocks that are computed independently of each other."""
+        return 1
+
+    def as_matrices(self, node: Node, weights: Array) -> Array:
+        """Weights as (groups, outputs in a group, values in a patch); a patch runs over taps, then channels."""
+        groups = self.groups(node)
+        return weights.reshape(groups, len(weights) // groups, -1)
+
+    def from_matrices(self, node: Node, matrices: Array) -> Array:
+        return matrices.reshape(node.inputs[1].shape)
+
+    def patches(self, node: Node, records: Array, positions: Array) -> Array:
+        """What the weights multiply at each of `positions`, as (groups, positions, values in a patch).
+
+        `records` stacks several values of the data input; a position counts along all their results but the last axis.
+        """
+        raise NotImplementedError
+
+    def scale_outputs(self, weights: Array, factors: Array) -> Array:
+        """Weights that give each output channel times its factor."""
+        shape = [-1 if axis == self.quantization.channel_axis else 1 for axis in range(weights.ndim)]
+        return np.asarray(weights * factors.astype(np.float32).reshape(shape))
+
+    def scale_inputs(self, node: Node, weights: Array, factors: Array) -> Array:
+        """Weights that act as if each channel of the data were multiplied by its factor."""
+        matrices = self.as_matrices(node, weights)
+        groups, outputs, _ = matrices.shape
+        by_channel = factors.astype(np.float32).reshape(groups, 1, 1, -1)
+        return self.from_matrices(node, matrices.reshape(groups, outputs, -1, by_channel.shape[-1]) * by_channel)
+
+    def macs(self, node: Node) -> int:
+        weights = node.inputs[1]
+        return node.output.size * weights.size // weights.shape[self.quantization.channel_axis]
+
+    def unsupported_weights(self, target: Target, dtype: DType, weights: DType, per_channel: bool) -> str | None:
+        """Why `target` cannot run this op with such weights on activations of `dtype`, or None if it can."""
+        if weights is DType.INT4:
+            works = self.takes_int4(target, dtype, per_channel)
+        elif dtype is DType.FLOAT32:
+            works = weights is DType.FLOAT32 or (weights is DType.INT8 and target is Target.LITERT)
+        elif dtype is DType.UINT8:
+            works = weights is DType.UINT8 and not per_channel
+        else:
+            works = weights is DType.INT8
+        kind = f"{'per-channel ' if per_channel else ''}{weights} weights"
+        return None if works else f"{target} has no correct {self.code} kernel for {dtype} activations with {kind}"
+
+    def takes_int4(self, target: Target, dtype: DType, per_channel: bool) -> bool:
+        return target is Target.LITERT or (target is Target.MICRO and dtype is DType.INT8)
+
+    def check_bias(self, inputs: Sequence[Tensor], channels: int) -> None:
+        bias = self.bias(inputs)
+        require(
+            bias is None or bias.size == channels, f"the bias does not have one value for each of {channels} channels"
+        )
