@@ -106,6 +106,10 @@ class Op:
         """The scale ratios outside which a kernel aborts, refuses the model or miscomputes."""
         return []
 
+    def channel_rule(self, node: "Node") -> Channels:
+        """`channels`, unless this node's parameters make it work along the channel axis itself."""
+        return self.channels
+
     def for_dtype(self: AnyOp, dtype: DType) -> AnyOp:
         """This op with the options that its kernel for `dtype` needs."""
         return self
