@@ -31,6 +31,9 @@ class DType(IntEnum):
     def __str__(self) -> str:
         return self.name.lower()
 
+    def __bool__(self) -> bool:
+        return True  # float32 is number 0, and must not pass for "no type"
+
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)
 
