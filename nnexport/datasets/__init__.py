@@ -1,0 +1,9 @@
+"""Records for a model's inputs, from any of the forms in which people keep them."""
+
+from nnexport.datasets.dataset import Dataset, open_dataset
+from nnexport.datasets.golden import Golden, load_golden
+from nnexport.datasets.plausibility import check_plausible
+from nnexport.datasets.preprocess import PreprocessProps
+from nnexport.datasets.source import Records
+
+__all__ = ["Dataset", "Golden", "PreprocessProps", "Records", "check_plausible", "load_golden", "open_dataset"]

@@ -1,0 +1,177 @@
+"""A set of records that can be streamed again and again, split and sampled."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnexport.datasets.numpy_files import npy_source, npz_source
+from nnexport.datasets.objects import object_source
+from nnexport.datasets.preprocess import PreprocessProps, parse_preprocess
+from nnexport.datasets.record_files import folder_source, list_source
+from nnexport.datasets.slots import Slots, input_slots
+from nnexport.datasets.source import Records, Source
+from nnexport.errors import DataError, FormatError, UsageError
+from nnexport.files import reading
+from nnexport.graph import Array, Graph, Shape, Tensor
+from nnexport.properties import Strings
+
+BLOCK_BYTES = 2 << 20
+BLOCK_RECORDS = 512
+MOST_HELD_OUT = 1_000
+
+
+class Dataset:
+    """Records for one model's inputs. Make one with `open_dataset`."""
+
+    def __init__(self, source: Source, rows: Array | None = None, hashes: Array | None = None) -> None:
+        self.source = source
+        self._rows = rows  # None stands for all
+        self._hashes = hashes
+
+    def __len__(self) -> int:
+        return self.source.length if self._rows is None else len(self._rows)
+
+    def __iter__(self) -> Iterator[tuple[Array, ...]]:
+        return self.feeds()
+
+    @property
+    def slots(self) -> Slots:
+        return self.source.slots
+
+    @property
+    def batch(self) -> int:
+        """The number of records in one feed."""
+        return self.slots[0].batch
+
+    @property
+    def feed_count(self) -> int:
+        return -(-len(self) // self.batch)
+
+    @property
+    def record_bytes(self) -> int:
+        return sum(slot.size * slot.dtype.itemsize for slot in self.slots)
+
+    @property
+    def source_files(self) -> list[Path]:
+        """Every file that the records come from."""
+        return list(self.source.files())
+
+    def block_length(self, most: int = BLOCK_RECORDS) -> int:
+        """The records in a block: whole feeds, and no more than `most` unless a single feed has more."""
+        fitting = min(most, BLOCK_RECORDS, BLOCK_BYTES // max(1, self.record_bytes))
+        return max(1, fitting // self.batch) * self.batch
+
+    def blocks(self, most: int = BLOCK_RECORDS) -> Iterator[Records]:
+        """All records in order, `block_length(most)` at a time."""
+        step = self.block_length(most)
+        for start in range(0, len(self), step):
+            yield self._read(np.arange(start, min(start + step, len(self))))
+
+    def feeds(self) -> Iterator[tuple[Array, ...]]:
+        """Real values in exactly the shapes of the model's inputs. Repeated records fill up the last feed."""
+        for block in self.blocks():
+            stacks = [pack(values, self.batch, slot.tensor.shape) for slot, values in zip(self.slots, block.inputs)]
+            for index in range(len(stacks[0])):
+                yield tuple(stack[index, ...] for stack in stacks)
+
+    @property
+    def hashes(self) -> Array:
+        """64 bits for each record, from its model-ready values alone."""
+        if self._hashes is None:
+            self._hashes = np.concatenate([_hash_records(block) for block in self.blocks()])
+        return self._hashes
+
+    def split(self) -> "tuple[Dataset, Dataset | None]":
+        """The records to fit on, and those held out: the fifth with the lowest hashes, at most 1,000.
+
+        Equal records stay together. So if there is only one, or all are equal, none is held out: the result is None.
+        """
+        hashes = self.hashes
+        rank = min(-(-len(self) // 5), MOST_HELD_OUT) - 1
+        cut = np.partition(hashes, rank)[rank]
+        held = hashes <= cut if cut < hashes.max() else hashes < cut
+        if not held.any():
+            return self, None
+        return self._subset(np.flatnonzero(~held)), self._subset(np.flatnonzero(held))
+
+    def sample(self, count: int) -> "Dataset":
+        """In memory, up to `count` records with the lowest hashes, in the order of their hashes."""
+        if count < 1:
+            raise UsageError(f"cannot take a sample of {count} records", fix="ask for at least one")
+        chosen = np.argsort(self.hashes, kind="stable")[:count]
+        records = self._read(chosen)
+        return Dataset(self.source._replace(length=len(chosen), read=records.take), hashes=self.hashes[chosen])
+
+    def _subset(self, positions: Array) -> "Dataset":
+        return Dataset(self.source, positions if self._rows is None else self._rows[positions], self.hashes[positions])
+
+    def _read(self, positions: Array) -> Records:
+        return self.source.read(positions if self._rows is None else self._rows[positions])
+
+
+def open_dataset(data: Any, graph: Graph, preprocess: PreprocessProps | Strings | None = None) -> Dataset:
+    """The records of `data` for the inputs of `graph`. The first is checked now, the others as they are read."""
+    if isinstance(data, Dataset):
+        if preprocess is not None:
+            raise UsageError("the data is already open, so preprocess cannot apply", fix="give it to open_dataset")
+        opened, wanted = ([list(tensor.shape) for tensor in side] for side in (_tensors(data), graph.inputs))
+        if opened != wanted:
+            raise DataError(f"the data was opened for inputs of {opened}, not {wanted}", fix="open it for this model")
+        return data
+    slots = input_slots(graph, parse_preprocess(preprocess))
+    if not isinstance(data, str | os.PathLike):
+        return _checked(object_source(data, slots))
+    with reading(Path(data)):
+        return _checked(_path_source(Path(data), slots))
+
+
+def pack(records: Array, batch: int, shape: Shape) -> Array:
+    """A stack of records as a stack of feeds of `shape`, the last one filled by repeating its own records."""
+    if rest := len(records) % batch:
+        records = np.concatenate([records, records[-rest:][np.arange(batch - rest) % rest]])
+    return records.reshape(len(records) // batch, *shape)
+
+
+def _tensors(dataset: Dataset) -> list[Tensor]:
+    return [slot.tensor for slot in dataset.slots]
+
+
+def _checked(source: Source) -> Dataset:
+    source.read(np.arange(1))
+    return Dataset(source)
+
+
+def _path_source(path: Path, slots: Slots) -> Source:
+    if path.is_dir():
+        return folder_source(path, slots)
+    if path.exists() and not path.is_file():
+        raise FormatError("is a pipe or a device, which cannot be read twice", fix="save the data in a file")
+    with path.open("rb") as stream:
+        start = stream.read(512)
+    suffix = path.suffix.lower()
+    if start.startswith(b"\x93NUMPY"):
+        return npy_source(path, slots)
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return npz_source(path, slots)
+    if start.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
+        from nnexport.datasets.hdf5 import hdf5_source
+
+        return hdf5_source(path, slots)
+    if suffix in (".npy", ".npz"):
+        raise FormatError(f"is not a valid {suffix} file", fix="save it again with numpy")
+    if b"\0" in start:
+        raise FormatError("is not a known form of data", fix="give HDF5, .npz, .npy, a folder or a UTF-8 list file")
+    return list_source(path, slots)
+
+
+def _hash_records(records: Records) -> Array:
+    from hashlib import sha256
+
+    # Adding zero turns -0.0 into 0.0, which is the same value in other bytes.
+    stacks = [values + np.float32(0) if values.dtype.kind == "f" else values for values in records.inputs]
+    rows = [stack.reshape(records.length, -1).view(np.uint8) for stack in stacks]
+    joined = rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
+    return np.frombuffer(b"".join([sha256(row).digest()[:8] for row in joined]), ">u8").astype(np.uint64)

@@ -1,0 +1,37 @@
+"""Warnings about data that fits the model's inputs but is unlikely to be what the model was trained on."""
+
+import numpy as np
+
+from nnexport.datasets.dataset import Dataset
+from nnexport.datasets.source import counted
+from nnexport.errors import warn
+
+FEW_RECORDS = 20
+_INSPECTED = 64
+_FEWEST_PIXELS = 64
+
+
+def check_plausible(dataset: Dataset) -> None:
+    distinct = 1 + int(np.count_nonzero(np.diff(np.sort(dataset.hashes))))
+    if distinct == 1 and len(dataset) > 1:
+        warn(f"all {len(dataset):,} records are the same, so the data is constant; give varied, real records")
+    elif distinct < FEW_RECORDS:
+        found = counted(distinct, "record" if distinct == len(dataset) else "distinct record")
+        warn(f"the data has only {found}, too few to show the model's ranges or accuracy; give 100 or more")
+
+    most = min(_INSPECTED, 8 * dataset.block_length())
+    sample = dataset.sample(most)
+    records = sample.source.read(np.arange(len(sample)))
+    for slot, integers, values in zip(dataset.slots, dataset.source.integers, records.inputs):
+        if slot.whole_numbers or slot.size < 2:
+            continue
+        rows = values.reshape(len(values), -1)
+        lows, highs = rows.min(axis=1), rows.max(axis=1)
+        if np.mean(lows == highs) > 0.5:
+            warn(f"{slot} is constant within most records; check that the data is real and was saved correctly")
+        pixels = integers and slot.size >= _FEWEST_PIXELS and lows.min() >= 0 and highs.max() > 1
+        if pixels and slot.steps is None:
+            warn(
+                f"{slot} gets integer pixels from {lows.min():g} to {highs.max():g} with no --preprocess; give the "
+                "scaling of training, such as --preprocess 'scale=1/255', or 'scale=1' if the model takes them as is"
+            )
