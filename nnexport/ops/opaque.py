@@ -1,9 +1,14 @@
 """Any operator that nnexport does not model. It is carried from file to file as it was found."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from nnexport.graph import DType, Node, Op, Target
+from nnexport.errors import NotSupportedError
+from nnexport.graph import DType, Node, Op, Shape, Target, Tensor
 from nnexport.ops.base import MANY
+
+# The first axis of their results counts something in the data, so it does not follow the batch.
+_COUNTING = ("WHERE", "UNIQUE", "RANGE", "SEGMENT_SUM", "NON_MAX_SUPPRESSION", "UNSORTED_SEGMENT", "WHILE", "IF")
 
 
 class Opaque(Op):
@@ -11,10 +16,26 @@ class Opaque(Op):
 
     name: str  # the builtin operator's name, or a custom op's own
     stored_version: int = 1
+    table: str | None = None  # the name of its options table
+    values: tuple[tuple[str, Any], ...] = ()  # the options that differ from the schema's defaults
+    custom: bool = False
+    custom_options: bytes = b""
+    absent_inputs: tuple[int, ...] = ()  # where the file has -1 for an optional input; `Node.inputs` skips those
+    intermediates: tuple[Tensor, ...] = ()
+    mutating_inputs: tuple[int, ...] = ()
+    open_axes: tuple[tuple[int, ...], ...] = ()  # for each result, the axes whose size only a run can tell
     arity = (0, MANY)
 
     if not TYPE_CHECKING:  # an instance's code, where other ops have a class's
         code = property(lambda self: self.name)
+
+    @property
+    def keeps_batch(self) -> bool:
+        """Whether an open first axis of a result can be taken for that of the inputs."""
+        return not (self.custom or self.name in Op.registry or self.name.startswith(_COUNTING))
+
+    def infer(self, inputs: Sequence[Tensor]) -> list[tuple[Shape, DType]]:
+        raise NotSupportedError(f"nnexport has no shape rule for {self.code}")
 
     def version(self, node: Node) -> int:
         return self.stored_version

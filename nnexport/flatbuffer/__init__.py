@@ -1,0 +1,18 @@
+"""Graphs to TFLite bytes and back. The only user of the `tflite` and `flatbuffers` packages."""
+
+from nnexport.flatbuffer.decoder import Data, StructureError
+from nnexport.flatbuffer.reader import Contents, Subgraph, read, read_contents
+from nnexport.flatbuffer.shapes import with_static_shapes
+from nnexport.flatbuffer.writer import Serialized, write
+
+__all__ = [
+    "Contents",
+    "Data",
+    "Serialized",
+    "StructureError",
+    "Subgraph",
+    "read",
+    "read_contents",
+    "with_static_shapes",
+    "write",
+]

@@ -1,0 +1,122 @@
+"""Turns a graph with open dimensions and shape arithmetic into one with static shapes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from nnexport import limits
+from nnexport.errors import ShapeError, place
+from nnexport.flatbuffer.options import as_opaque, described
+from nnexport.flatbuffer.reader import Subgraph
+from nnexport.graph import Array, Constant, DType, Node, Op, Shape, Tensor
+from nnexport.ops import Opaque, ShapeOf
+
+FOLDED_ELEMENTS = 64  # shape arithmetic works on short vectors; anything larger is for the passes to fold
+_INDEX_TYPES = (DType.INT32, DType.INT64)
+
+
+def with_static_shapes(stored: Subgraph, input_shapes: Mapping[Tensor, Shape] | None = None) -> Subgraph:
+    """A copy in which open sizes follow from the inputs' and shape arithmetic is folded.
+
+    An op that reads a tensor whose size only a run can tell becomes opaque, so that nothing relies on a placeholder.
+    Sizes that the file fixes are kept even where they are wrong: judging them is the verifier's job.
+    """
+    resolver = _Resolver(stored)
+    graph = resolver.result.graph
+    for tensor in stored.graph.inputs:
+        graph.inputs.append(resolver.reshaped(tensor, (input_shapes or {}).get(tensor, tensor.shape)))
+    for node in stored.graph.nodes:
+        with place(node):
+            resolver.add(node)
+    graph.outputs = [resolver.tensors.get(tensor, tensor) for tensor in stored.graph.outputs]
+    return resolver.result
+
+
+class _Resolver:
+    def __init__(self, stored: Subgraph) -> None:
+        self.stored = stored
+        self.result = Subgraph(stored.graph.blank(), {}, {}, stored.stand_ins)
+        self.tensors: dict[Tensor, Tensor] = {}
+
+    def reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        if shape != tensor.shape:
+            limits.TENSOR_ELEMENTS.check(prod(shape))
+            self.tensors[tensor] = replace(tensor, shape=shape)
+        return self.tensors.get(tensor, tensor)
+
+    def add(self, node: Node) -> None:
+        inputs = [self.tensors.get(tensor, tensor) for tensor in node.inputs]
+        is_static = not any(tensor in self.result.open_axes for tensor in inputs)
+        op = self._described(node, inputs) if is_static else None
+        if op is None:
+            op, outputs = self._opaque(node, inputs, is_static)
+        else:
+            outputs = self._outputs(op, node, inputs)
+            if values := _folded(op, inputs, outputs):
+                for old, new, data in zip(node.outputs, outputs, values):
+                    self.tensors[old] = Constant(new.name, new.shape, new.dtype, data=data)
+                return
+        added = self.result.graph.insert(Node(op, inputs, outputs, node.layers))
+        self.result.versions[added] = self.stored.versions[node]
+
+    def _described(self, node: Node, inputs: list[Tensor]) -> Op | None:
+        """The node's op, if we describe it now that more of its inputs may be constants."""
+        op = node.op
+        if not isinstance(op, Opaque):
+            return op
+        if op.custom or min(op.absent_inputs, default=len(inputs)) < len(inputs):
+            return None
+        if any(item in self.stored.stand_ins for item in (node, *node.inputs, *node.outputs)):
+            return None
+        known = described(op.name, op.table, op.values)
+        if known and all(isinstance(inputs[at], Constant) for at in known.parameter_inputs if at < len(inputs)):
+            return known
+        return None
+
+    def _outputs(self, op: Op, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        open_axes = self.stored.open_axes
+        # An empty shape also stands for an unknown one, and old converters give no signature to tell by.
+        if not any(tensor in open_axes or not tensor.shape for tensor in node.outputs):
+            return node.outputs
+        try:
+            results = op.infer(inputs)
+        except ShapeError:
+            return node.outputs
+        if len(results) != len(node.outputs):
+            return node.outputs
+        return [self.reshaped(tensor, shape) for tensor, (shape, _) in zip(node.outputs, results)]
+
+    def _opaque(self, node: Node, inputs: list[Tensor], is_static: bool) -> tuple[Opaque, list[Tensor]]:
+        op = node.op if isinstance(node.op, Opaque) else as_opaque(node.op, self.stored.versions[node])
+        opened = self.stored.open_axes
+        sources = [(opened[old], new) for old, new in zip(node.inputs, inputs) if old in opened]
+        batches = {new.shape[0] if axes == (0,) else None for axes, new in sources}
+        batch = batches.pop() if is_static and op.keeps_batch and len(batches) == 1 else None
+        outputs = []
+        for tensor in node.outputs:
+            if batch is not None and opened.get(tensor) == (0,):
+                tensor = self.reshaped(tensor, (batch, *tensor.shape[1:]))
+            elif tensor in opened:
+                self.result.open_axes[tensor] = opened[tensor]
+            outputs.append(tensor)
+        left_open = tuple(self.result.open_axes.get(tensor, ()) for tensor in outputs)
+        return op.replace(open_axes=left_open if any(left_open) else ()), outputs
+
+
+def _folded(op: Op, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Array] | None:
+    """The results of a sound node of shape arithmetic; None for any other node."""
+    if any(out.dtype not in _INDEX_TYPES or out.quantization or out.size > FOLDED_ELEMENTS for out in outputs):
+        return None
+    constants = [tensor.data for tensor in inputs if isinstance(tensor, Constant) and not tensor.quantization]
+    if len(constants) < len(inputs) and not isinstance(op, ShapeOf):
+        return None
+    try:
+        if op.infer(inputs) != [(tensor.shape, tensor.dtype) for tensor in outputs]:
+            return None
+        with np.errstate(all="raise"):
+            values = [np.array(inputs[0].shape)] if isinstance(op, ShapeOf) else op.compute(*constants)
+    except (ShapeError, ArithmeticError, ValueError):
+        return None
+    return values and [np.asarray(value, tensor.dtype.numpy) for value, tensor in zip(values, outputs)]

@@ -1,0 +1,204 @@
+"""A graph as TFLite bytes: the tables first, then the weights, streamed from where they are."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnexport.flatbuffer import schema
+from nnexport.flatbuffer.buffers import Buffer, Pool
+from nnexport.flatbuffer.encoder import ALIGNMENT, Encoder
+from nnexport.flatbuffer.options import write_options
+from nnexport.graph import Constant, DType, Graph, Node, Quantization, Tensor
+from nnexport.ops import Opaque
+
+FLATBUFFER_BYTES = 2**31 - 2  # the most that 32-bit offsets serve
+DEFAULT_SIGNATURE = "serving_default"
+UNNAMED_BUILTIN = "BUILTIN_"  # with its number, the name of an operator that is newer than the bindings
+
+
+class Serialized(NamedTuple):
+    """A file that is not yet in memory as a whole. It refers to the graph's constants."""
+
+    tables: bytes
+    buffers: Sequence[tuple[int, Buffer]]  # each with its distance from the end of the tables
+    size: int
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        yield self.tables
+        end = 0
+        for start, buffer in self.buffers:
+            size = buffer.size
+            yield bytes(start - end - 4) + (size % 2**32).to_bytes(4, "little")  # unused where offsets are stated
+            yield from buffer.chunks()
+            end = start + size
+
+    def to_bytes(self) -> bytes:
+        stream = io.BytesIO(bytes(self.size))  # fills one allocation and hands it over; joining would hold every piece
+        stream.writelines(self.chunks())
+        return stream.getvalue()
+
+
+def write(graph: Graph, offsets_above: int = FLATBUFFER_BYTES) -> Serialized:
+    """The same bytes for the same graph. A file of more than `offsets_above` bytes uses `Buffer.offset`."""
+    writer = _Writer(graph)
+    placed, end = [], 0
+    for buffer in writer.pool.buffers:
+        start = end + 4 + -(end + 4) % ALIGNMENT
+        placed.append((start, buffer))
+        end = start + buffer.size
+    tables = writer.tables(placed, base=None) if end <= offsets_above else None
+    if tables is None or len(tables) + end > offsets_above:
+        tables = writer.tables(placed, base=len(writer.tables(placed, base=0)))
+    return Serialized(tables, placed, len(tables) + end)
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.open_axes: dict[Tensor, tuple[int, ...]] = {}
+        tensors = graph.tensors
+        for node in graph.nodes:
+            if isinstance(node.op, Opaque):
+                tensors += node.op.intermediates
+                self.open_axes.update(zip(node.outputs, node.op.open_axes))
+        self.indices = {tensor: index for index, tensor in enumerate(dict.fromkeys(tensors))}
+        by_priority = dict.fromkeys([*graph.inputs, *graph.outputs, *sorted(tensors, key=_is_constant)])
+        self.names = dict(zip(by_priority, _unique(tensor.name for tensor in by_priority)))
+        self.pool = Pool()
+        self.buffers = {  # buffer 0 is the empty one, which every other tensor names
+            tensor: 1 + self.pool.add(Buffer(tensor.data, tensor.dtype))
+            for tensor in self.indices
+            if isinstance(tensor, Constant) and tensor.data.size
+        }
+        self.metadata = {
+            name: 1 + self.pool.add(Buffer(np.frombuffer(value, np.uint8), DType.UINT8)) if value else 0
+            for name, value in graph.metadata.items()
+        }
+
+    def tables(self, placed: Sequence[tuple[int, Buffer]], base: int | None) -> bytes:
+        """With `base`, the length of the result, buffers are given by their place in the file and not as vectors."""
+        out, graph = Encoder(), self.graph
+        buffers = [out.table("Buffer")] + [
+            out.table("Buffer", data=4 - start)
+            if base is None
+            else out.table("Buffer", offset=base + start, size=buffer.size)
+            for start, buffer in placed
+        ]
+        codes: dict[tuple[str, bool, int], int] = {}
+        subgraph = out.table(
+            "SubGraph",
+            tensors=out.tables([self._tensor(out, tensor) for tensor in self.indices]),
+            inputs=self._listed(out, graph.inputs),
+            outputs=self._listed(out, graph.outputs),
+            operators=out.tables([self._operator(out, node, codes) for node in graph.nodes]),
+        )
+        metadata = [out.table("Metadata", name=out.string(name), buffer=at) for name, at in self.metadata.items()]
+        model = out.table(
+            "Model",
+            version=schema.VERSION,
+            operator_codes=out.tables([_operator_code(out, *code) for code in codes]),
+            subgraphs=out.tables([subgraph]),
+            buffers=out.tables(buffers),
+            metadata=out.tables(metadata) if metadata else 0,
+            signature_defs=out.tables([self._signature(out)]),
+        )
+        return out.finish(model)
+
+    def _listed(self, out: Encoder, tensors: Sequence[Tensor]) -> int:
+        return out.integers([self.indices[tensor] for tensor in tensors])
+
+    def _tensor(self, out: Encoder, tensor: Tensor) -> int:
+        name, open_axes = self.names[tensor], self.open_axes.get(tensor)
+        signature = open_axes and [-1 if axis in open_axes else size for axis, size in enumerate(tensor.shape)]
+        return out.table(
+            "Tensor",
+            shape=out.integers(tensor.shape),
+            type=tensor.dtype,
+            buffer=self.buffers.get(tensor, 0),
+            name=out.string(name) if name else 0,
+            quantization=_quantization(out, tensor.quantization) if tensor.quantization else 0,
+            is_variable=tensor.is_variable,
+            shape_signature=out.integers(signature) if signature else 0,
+            has_rank=not tensor.shape,  # tells a scalar from an unknown shape
+        )
+
+    def _operator(self, out: Encoder, node: Node, codes: dict[tuple[str, bool, int], int]) -> int:
+        op, fields = node.op, write_options(out, node.op)
+        inputs = [self.indices[tensor] for tensor in node.inputs]
+        if isinstance(op, Opaque):
+            for position in op.absent_inputs:
+                inputs.insert(position, -1)
+            if op.custom_options:
+                fields["custom_options"] = out.vector(op.custom_options, 1)
+            if op.intermediates:
+                fields["intermediates"] = self._listed(out, op.intermediates)
+            if op.mutating_inputs:
+                fields["mutating_variable_inputs"] = out.vector(bytes(op.mutating_inputs), 1)
+        code = (op.code, isinstance(op, Opaque) and op.custom, op.version(node))
+        return out.table(
+            "Operator",
+            opcode_index=codes.setdefault(code, len(codes)),
+            inputs=out.integers(inputs),
+            outputs=self._listed(out, node.outputs),
+            **fields,
+        )
+
+    def _signature(self, out: Encoder) -> int:
+        def entries(tensors: Sequence[Tensor], names: Sequence[str]) -> int:
+            if len(names) != len(tensors):  # the graph was given other outputs than its signature names
+                names = [self.names[tensor] for tensor in tensors]
+            pairs = zip(_unique(name or "value" for name in names), tensors)
+            return out.tables(
+                [out.table("TensorMap", name=out.string(name), tensor_index=self.indices[at]) for name, at in pairs]
+            )
+
+        graph = self.graph
+        return out.table(
+            "SignatureDef",
+            inputs=entries(graph.inputs, graph.input_names),
+            outputs=entries(graph.outputs, graph.output_names),
+            signature_key=out.string(graph.signature.key if graph.signature else DEFAULT_SIGNATURE),
+        )
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    return isinstance(tensor, Constant)
+
+
+def _unique(wanted: Iterable[str]) -> list[str]:
+    """The first use of a name keeps it, and later ones get a number that no other name has. Empty names stay empty."""
+    names = list(wanted)
+    taken, counts = set(names), dict.fromkeys(names, 0)
+    for index, name in enumerate(names):
+        if name and counts[name]:
+            while (numbered := f"{name}:{counts[name]}") in taken:
+                counts[name] += 1
+            taken.add(numbered)
+            names[index] = numbered
+        counts[name] += 1
+    return names
+
+
+def _quantization(out: Encoder, quantization: Quantization) -> int:
+    return out.table(
+        "QuantizationParameters",
+        scale=out.vector(quantization.scales.astype("<f4", copy=False).tobytes(), 4),
+        zero_point=out.vector(quantization.zero_points.astype("<i8", copy=False).tobytes(), 8),
+        quantized_dimension=quantization.axis if quantization.per_channel else 0,
+    )
+
+
+def _operator_code(out: Encoder, name: str, custom: bool, version: int) -> int:
+    numbers = schema.numbers("BuiltinOperator")
+    number = numbers.get("CUSTOM" if custom else name)
+    if number is None:
+        number = int(name.removeprefix(UNNAMED_BUILTIN))
+    return out.table(
+        "OperatorCode",
+        deprecated_builtin_code=min(number, numbers["PLACEHOLDER_FOR_GREATER_OP_CODES"]),
+        custom_code=out.string(name) if custom else 0,
+        version=version,
+        builtin_code=number,
+    )

@@ -1,0 +1,84 @@
+"""An interpreter in a process of its own, so that a crash in its kernels becomes an error in ours."""
+
+import os
+import pickle
+import subprocess
+import sys
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from nnexport.errors import Error, FormatError
+from nnexport.graph import Array
+from nnexport.runtime.interpreters import Program, start
+
+# Not multiprocessing: forking is unsafe among threads, and spawning runs the user's main script again.
+_COMMAND = "import sys; sys.path[:] = sys.argv[1:]; from nnexport.runtime.child import serve; serve()"
+
+
+class Child:
+    def __init__(self, program: Program) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _COMMAND, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        self._stop = weakref.finalize(self, _stop, self._process)
+        self.load(program)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._stop.alive
+
+    def load(self, program: Program) -> None:
+        self._kernels = program.kernels
+        self._ask(program)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        return list(self._ask(list(inputs)))
+
+    def _ask(self, request: object) -> Any:
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+            answer = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self._stop()
+            status = self._process.returncode
+            raise FormatError(
+                f"the model crashed the {self._kernels} kernels ({'signal' if status < 0 else 'status'} {abs(status)})",
+                fix="check the ops that `nnexport verify` lists as unchecked, and the data",
+            ) from None
+        except BaseException:  # an answer that is still on its way would be taken for the next one
+            self._stop()
+            raise
+        if isinstance(answer, Error):
+            raise answer
+        return answer
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    with suppress(OSError), process:  # closes the pipes, and waits
+        pass
+
+
+def serve() -> None:
+    """Answer a program by starting its interpreter, and inputs with its outputs, until the pipe closes."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever the kernels print must stay out of the answers
+    while sys.stdin.buffer.peek(1):
+        request = pickle.load(sys.stdin.buffer)
+        answer: object = None
+        try:
+            if isinstance(request, Program):
+                interpreter = start(request)
+            else:
+                answer = interpreter(request)
+        except Error as error:
+            answer = error
+        pickle.dump(answer, answers)
+        answers.flush()

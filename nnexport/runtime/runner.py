@@ -1,0 +1,124 @@
+"""Runs verified bytes on real or stored values."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnexport import flatbuffer
+from nnexport.errors import DataError, UsageError, suggest, warn
+from nnexport.files import PathLike, reading
+from nnexport.graph import Array, Constant, Graph, Target, Tensor
+from nnexport.ops import Gather
+from nnexport.runtime.interpreters import KERNELS, Interpreter, Program, start
+from nnexport.verification import Verdict, verify
+from nnexport.verification.verdict import summary
+
+Source = Graph | flatbuffer.Serialized | bytes | PathLike
+
+
+class Runner:
+    """A model on one set of kernels. Threads may share it: each run takes an interpreter that is not in use.
+
+    Any fault in a graph is an error. Bytes may be anyone's, so they still run, with a warning, if their faults only
+    spoil the results.
+    """
+
+    def __init__(self, model: Source, kernels: str = "xnnpack") -> None:
+        if kernels not in KERNELS:
+            raise UsageError(f"no kernels are called '{kernels}'", fix=suggest(str(kernels), KERNELS))
+        self.kernels = kernels
+        self._idle: list[Interpreter] = []
+        if isinstance(model, Graph):
+            model = flatbuffer.write(model)
+        if isinstance(model, flatbuffer.Serialized):
+            self._open(model.to_bytes(), is_ours=True)
+        elif isinstance(model, str | os.PathLike):
+            with reading(Path(model)):
+                self._open(Path(model).read_bytes(), is_ours=False)
+        else:
+            self._open(bytes(model), is_ours=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (bytes(self.data), self.kernels)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Real values in and out, whatever types the model stores them in."""
+        self._require_count(inputs)
+        stored = [_stored(tensor, np.asarray(values)) for tensor, values in zip(self.graph.inputs, inputs)]
+        return [
+            tensor.quantization.dequantize(values) if tensor.quantization else values
+            for tensor, values in zip(self.graph.outputs, self.run_stored(stored))
+        ]
+
+    def run_stored(self, inputs: Sequence[Array]) -> list[Array]:
+        self._require_count(inputs)
+        for tensor, values in zip(self.graph.inputs, inputs):
+            if values.shape != tensor.shape or values.dtype != tensor.dtype.numpy:
+                raise DataError(
+                    f"input '{tensor.name}' takes {tensor.dtype} {list(tensor.shape)}, "
+                    f"not {values.dtype} {list(values.shape)}"
+                )
+        if self._index_check:
+            self._index_check.run_stored(inputs)
+        try:
+            interpreter = self._idle.pop()
+        except IndexError:
+            interpreter = self._start()
+        outputs = interpreter(inputs)
+        self._idle.append(interpreter)  # one that failed is dropped, whatever state it is in
+        return outputs
+
+    def _open(self, data: bytes, is_ours: bool) -> None:
+        self.data = data
+        self.verdict = verify(data, target=Target.MICRO if self.kernels == "micro" else Target.LITERT)
+        self.graph = graph = self.verdict.graph
+        _admit(self.verdict, is_ours)
+        tensors = graph.tensors
+        arena = (
+            2 * sum(tensor.nbytes for tensor in tensors) + 1024 * len(tensors) + 2**20 if self.kernels == "micro" else 0
+        )
+        is_stateful = any(tensor.is_variable for tensor in tensors)
+        self._program = Program(data, self.kernels, len(graph.outputs), is_stateful, arena)
+        self._idle.append(self._start())
+        # Micro reads wherever an index points. LiteRT checks it, so it sees each input first.
+        is_exposed = self.kernels == "micro" and any(
+            isinstance(node.op, Gather) and not isinstance(node.inputs[1], Constant) for node in graph.nodes
+        )
+        self._index_check = Runner(data, "builtin") if is_exposed else None
+
+    def _start(self) -> Interpreter:
+        if not self.verdict.unchecked:
+            return start(self._program)
+        from nnexport.runtime.child import Child
+
+        return Child(self._program)
+
+    def _require_count(self, inputs: Sequence[Array]) -> None:
+        if len(inputs) != len(self.graph.inputs):
+            raise DataError(f"the model takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
+
+
+def _admit(verdict: Verdict, is_ours: bool) -> None:
+    verdict._replace(faults=tuple(fault for fault in verdict.faults if is_ours or not fault.runnable)).require()
+    if verdict.faults:
+        warn(f"the model runs, but its results may be wrong: {summary(verdict.faults)}")
+
+
+def _stored(tensor: Tensor, real: Array) -> Array:
+    if real.dtype == tensor.dtype.numpy and not tensor.quantization:
+        return real
+    if real.dtype.kind not in "biuf":
+        raise DataError(f"input '{tensor.name}' takes numbers, not {real.dtype}")
+    if tensor.quantization:
+        if np.isnan(real).any():
+            raise DataError(f"input '{tensor.name}' holds NaN, which {tensor.dtype} cannot store")
+        with np.errstate(over="ignore"):
+            return tensor.quantization.quantize(real.astype(np.float32, copy=False), tensor.dtype)
+    with np.errstate(all="ignore"):
+        stored = real.astype(tensor.dtype.numpy)
+    if stored.dtype.kind in "biu" and not np.array_equal(stored, real):
+        raise DataError(f"input '{tensor.name}' holds values that are not {tensor.dtype}")
+    return stored
