@@ -44,7 +44,8 @@ class Op:
 
     def __init_subclass__(cls, code: str | None = None, options: str | None = None) -> None:
         own = [name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)]
-        cls.fields = tuple(dict.fromkeys([*cls.fields, *own]))
+        inherited = [name for base in cls.__bases__ for name in getattr(base, "fields", ())]
+        cls.fields = tuple(dict.fromkeys([*inherited, *own]))
         cls.options = options or cls.options
         if code:
             cls.code = code
@@ -91,6 +92,10 @@ class Op:
     def compute(self, *inputs: Array) -> list[Array] | None:
         """The results for unquantized inputs, or None if only a kernel can tell. This is how constants fold."""
         return None
+
+    def only_reshapes(self, node: "Node") -> bool:
+        """Whether the node's one result holds its one operand's values, unchanged and in the same order."""
+        return False
 
     def macs(self, node: "Node") -> int:
         return 0
