@@ -107,6 +107,10 @@ class Op:
         """Why `target` cannot run `node` correctly with activations of `dtype`, or None if it can."""
         return None if self.kernels.has(target, dtype) else f"{target} has no correct {dtype} kernel for {self.code}"
 
+    def is_fragile(self, node: "Node", target: Target, dtype: DType) -> bool:
+        """Whether other ops do the job more safely. The kernel is correct, so this is no fault in a file."""
+        return False
+
     def ratios(self, node: "Node", dtype: DType) -> list[Ratio]:
         """The scale ratios outside which a kernel aborts, refuses the model or miscomputes."""
         return []
@@ -114,6 +118,17 @@ class Op:
     def channel_rule(self, node: "Node") -> Channels:
         """`channels`, unless this node's parameters make it work along the channel axis itself."""
         return self.channels
+
+    def safe_ratios(self, node: "Node") -> list[Ratio]:
+        """What the verifier demands of anyone's file: `ratios`, less the bounds that only keep a kernel fast."""
+        return self.ratios(node, node.dtype)
+
+    def tolerates(self, node: "Node", target: Target) -> bool:
+        """Whether `target` computes this quantized node correctly although `kernels` or `quantization` rule it out.
+
+        Those say what our quantizer may write. This spares other producers' files a false fault.
+        """
+        return False
 
     def for_dtype(self: AnyOp, dtype: DType) -> AnyOp:
         """This op with the options that its kernel for `dtype` needs."""
