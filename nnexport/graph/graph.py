@@ -101,6 +101,9 @@ class Graph:
     def readers(self, tensor: Tensor) -> list[Node]:
         return list(self._readers.get(tensor, ()))
 
+    def first_reader(self, tensor: Tensor) -> Node | None:
+        return next(iter(self._readers.get(tensor, ())), None)
+
     def is_used(self, tensor: Tensor) -> bool:
         return tensor in self._readers or tensor in self.outputs
 

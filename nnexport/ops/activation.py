@@ -1,7 +1,7 @@
 """Activation functions."""
 
 from collections.abc import Sequence
-from math import inf
+from math import erf, inf, pi, sqrt
 from typing import ClassVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from nnexport.graph import (
     Rule,
     Shape,
     Shared,
+    Target,
     Tensor,
 )
 from nnexport.ops.base import Activation, Elementwise, broadcast, by_width, require
@@ -65,6 +66,9 @@ class LeakyRelu(Elementwise, code="LEAKY_RELU", options="LeakyReluOptions"):
     versions = by_width(1, 2)
     channels = Channels.KEEPS
 
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.asarray(np.where(inputs[0] > 0, inputs[0], inputs[0] * self.alpha), inputs[0].dtype)]
+
 
 class PRelu(Op, code="PRELU"):
     """The int16 kernels disagree between targets on the type of the slopes, so none is claimed."""
@@ -78,11 +82,21 @@ class PRelu(Op, code="PRELU"):
         require(broadcast([shape, inputs[1].shape]) == shape, "the slopes do not fit the input")
         return [shape]
 
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.asarray(np.where(inputs[0] > 0, inputs[0], inputs[0] * inputs[1]), inputs[0].dtype)]
+
 
 class Elu(Elementwise, code="ELU"):
     quantization = Rescaling()
     kernels = Kernels(litert="f32 i8", micro="f32 i8", ethos_u="i8")
     saturates = (-12.0, inf)
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.asarray(np.maximum(inputs[0], 0) + np.expm1(np.minimum(inputs[0], 0)), inputs[0].dtype)]
+
+    def is_fragile(self, node: Node, target: Target, dtype: DType) -> bool:
+        """LiteRT's reference kernels, which stand in for a device's, have no ELU."""
+        return target is not Target.LITERT or dtype is not DType.FLOAT32
 
 
 class Gelu(Elementwise, code="GELU", options="GeluOptions"):
@@ -92,11 +106,22 @@ class Gelu(Elementwise, code="GELU", options="GeluOptions"):
     versions = by_width(2, 1) | {DType.UINT8: 2}
     saturates = (-5.0, inf)
 
+    def compute(self, *inputs: Array) -> list[Array]:
+        x = inputs[0].astype(np.float64)
+        if self.approximate:
+            curve = np.tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))
+        else:
+            curve = np.vectorize(erf, otypes=[float])(x / sqrt(2))
+        return [np.asarray(x * (1 + curve) / 2, inputs[0].dtype)]
+
 
 class HardSwish(Elementwise, code="HARD_SWISH", options="HardSwishOptions"):
     quantization = Rescaling()
     kernels = Kernels(litert="f32 i8 u8", micro="f32 i8", ethos_u="i8")
     saturates = (-3.0, inf)
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.asarray(inputs[0] * np.clip(inputs[0] + 3, 0, 6) / 6, inputs[0].dtype)]
 
 
 class Logistic(Elementwise, code="LOGISTIC"):
@@ -104,11 +129,17 @@ class Logistic(Elementwise, code="LOGISTIC"):
     versions = by_width(2, 3)
     saturates = (-12.0, 12.0)  # flat to within half a step of int16
 
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.asarray(np.exp(-np.logaddexp(0, -inputs[0])), inputs[0].dtype)]
+
 
 class Tanh(Elementwise, code="TANH"):
     quantization = Fixed(-1, 1)
     versions = by_width(2, 3)
     saturates = (-6.0, 6.0)
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.asarray(np.tanh(inputs[0]), inputs[0].dtype)]
 
 
 class Softmax(Op, code="SOFTMAX", options="SoftmaxOptions"):

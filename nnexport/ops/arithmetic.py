@@ -16,10 +16,11 @@ from nnexport.graph import (
     Rule,
     Shape,
     Shared,
+    Target,
     Tensor,
     Unquantized,
 )
-from nnexport.ops.base import Elementwise, Fusing, broadcast, by_width
+from nnexport.ops.base import QUANTIZED, Elementwise, Fusing, broadcast, by_width
 
 _WITH_INDICES = Kernels(litert="f32 i8 i16 u8 i32 i64", micro="f32 i8 i16 i32")
 
@@ -83,6 +84,10 @@ class Mul(Binary, Fusing, code="MUL", options="MulOptions"):
 class Div(Binary, Fusing, code="DIV", options="DivOptions"):
     function = np.divide
     kernels = Kernels(litert="f32 i8 i16 u8 i32", micro="f32 i8", ethos_u="")
+
+    def is_fragile(self, node: Node, target: Target, dtype: DType) -> bool:
+        """A divisor that is rounded to zero stops the integer kernels."""
+        return dtype in QUANTIZED
 
     def version(self, node: Node) -> int:
         return 2 if node.output.rank > 4 and node.inputs[0].shape != node.inputs[1].shape else 1

@@ -8,9 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from nnexport.errors import ShapeError
-from nnexport.graph import Channels, Constant, DType, Kernels, Op, Rule, Shape, Shared, Tensor
+from nnexport.graph import Channels, Constant, DType, Kernels, Node, Op, Rule, Shape, Shared, Tensor
 
 MANY = 2**31 - 1
+QUANTIZED = (DType.INT8, DType.INT16, DType.UINT8)  # the activation types that have scales
 
 
 class Padding(IntEnum):
@@ -41,6 +42,10 @@ class Activation(IntEnum):
     def bounds(self) -> tuple[float, float]:
         return ((-inf, inf), (0.0, inf), (-1.0, 1.0), (0.0, 6.0))[self]
 
+    @staticmethod
+    def between(low: float, high: float) -> "Activation | None":
+        return next((activation for activation in Activation if activation.bounds == (low, high)), None)
+
 
 class Fusing(Op):
     """An op that can clamp its own result."""
@@ -58,6 +63,9 @@ class Movement(Op):
     quantization: ClassVar[Rule] = Shared()
     channels = Channels.MOVES
     kernels = Kernels(litert="f32 i8 i16 u8 i32 i64 bool", micro="f32 i8 i16 i32", ethos_u="i8 i16 i32")
+
+    def only_reshapes(self, node: Node) -> bool:
+        return len(node.operands) == len(node.outputs) == 1 and node.operands[0].size == node.output.size
 
 
 def by_width(int8: int, int16: int) -> dict[DType, int]:

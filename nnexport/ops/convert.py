@@ -68,3 +68,6 @@ class Cast(Op, code="CAST", options="CastOptions"):
 
     def compute(self, *inputs: Array) -> list[Array]:
         return [inputs[0].astype(self.out_data_type.numpy)]
+
+    def only_reshapes(self, node: Node) -> bool:
+        return node.inputs[0].dtype is node.output.dtype

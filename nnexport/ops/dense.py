@@ -28,6 +28,12 @@ class FullyConnected(WeightedOp, code="FULLY_CONNECTED", options="FullyConnected
         self.check_bias(inputs, units)
         return [(*data.shape[:-1], units) if self.keep_num_dims else (data.size // width, units)]
 
+    def compute(self, *inputs: Array) -> list[Array]:
+        data, weights, *bias = inputs
+        rows = data.reshape(-1, weights.shape[1]) @ weights.T + (bias[0].reshape(-1) if bias else 0)
+        result = np.asarray(np.clip(rows, *self.fused_activation_function.bounds), data.dtype)
+        return [result.reshape(*data.shape[:-1], -1) if self.keep_num_dims else result]
+
     def patches(self, node: Node, records: Array, positions: Array) -> Array:
         return records.reshape(1, -1, node.inputs[1].shape[1]).take(positions, axis=1)
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from nnexport.graph import Channels, Kernels, Node, Op, Shape, Shared, Tensor
+import numpy as np
+
+from nnexport.graph import Array, Channels, Kernels, Node, Op, Shape, Shared, Tensor
 from nnexport.ops.base import by_width, integers, require, require_rank
 
 
@@ -24,15 +26,31 @@ class Resize(Op):
         require(len(size) == 2 and min(size) > 0, f"cannot resize to {size}")
         return [(inputs[0].shape[0], *size, inputs[0].shape[3])]
 
+    def only_reshapes(self, node: Node) -> bool:
+        return node.inputs[0].shape == node.output.shape
+
+    def centres(self, size: int, new_size: int) -> Array:
+        """Where each new cell samples the axis. Float32, as in the kernels, decides the ties."""
+        step = (size - 1) / (new_size - 1) if self.align_corners and new_size > 1 else size / new_size
+        return (np.arange(new_size, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)) * np.float32(step)
+
 
 class ResizeBilinear(Resize, code="RESIZE_BILINEAR", options="ResizeBilinearOptions"):
     kernels = Kernels(micro="f32 i8")
+
+    def positions(self, size: int, new_size: int) -> Array:
+        """The fractional position that each new cell is interpolated at."""
+        return np.asarray(np.clip(self.centres(size, new_size) - self.half_pixel_centers / 2, 0, size - 1))
 
     def version(self, node: Node) -> int:
         return max(super().version(node), 3 if self.half_pixel_centers else 1)
 
 
 class ResizeNearestNeighbor(Resize, code="RESIZE_NEAREST_NEIGHBOR", options="ResizeNearestNeighborOptions"):
+    def sources(self, size: int, new_size: int) -> Array:
+        """The position that each new cell copies."""
+        return np.asarray(np.minimum(self.centres(size, new_size) + self.align_corners / 2, size - 1), np.int32)
+
     def version(self, node: Node) -> int:
         return max(super().version(node), 3 if self.half_pixel_centers or self.align_corners else 1)
 

@@ -7,6 +7,8 @@ import numpy as np
 from nnexport.graph import Array, DType, Kernels, Shape, Tensor
 from nnexport.ops.base import MANY, Movement, axis_of, broadcast, by_width, integer, integers, require, resized
 
+MICRO_JOINS = 10  # the most inputs that Micro's CONCATENATION takes
+
 
 class Concatenation(Movement, code="CONCATENATION", options="ConcatenationOptions"):
     axis: int

@@ -22,6 +22,9 @@ class Padder(Movement):
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         return [tuple(size + sum(added) for size, added in zip(inputs[0].shape, self.amounts(inputs)))]
 
+    def channel_rule(self, node: Node) -> Channels:
+        return self.channels if node.inputs[0].shape[-1:] == node.output.shape[-1:] else Channels.BLOCKS
+
 
 class Pad(Padder, code="PAD", options="PadOptions"):
     def version(self, node: Node) -> int:

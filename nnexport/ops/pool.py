@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnexport.graph import Channels, Shape, Shared, Tensor
+from nnexport.graph import Channels, Node, Shape, Shared, Tensor
 from nnexport.ops.base import Fusing, Padding, by_width, require_rank
 
 
@@ -22,6 +22,10 @@ class Pool2D(Fusing, options="Pool2DOptions"):
         height = self.padding.output_size(height, self.filter_height, self.stride_h)
         width = self.padding.output_size(width, self.filter_width, self.stride_w)
         return [(batch, height, width, channels)]
+
+    def only_reshapes(self, node: Node) -> bool:
+        single_cell = self.filter_height == self.filter_width == 1
+        return single_cell and node.inputs[0].shape == node.output.shape and not self.fused_activation_function
 
 
 class AveragePool2D(Pool2D, code="AVERAGE_POOL_2D"):

@@ -5,7 +5,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnexport.graph import Array, Channels, DType, Kernels, Op, Rescaling, Rule, Shape, Shared, Tensor, Unquantized
+from nnexport.graph import (
+    Array,
+    Channels,
+    DType,
+    Kernels,
+    Node,
+    Op,
+    Rescaling,
+    Rule,
+    Shape,
+    Shared,
+    Tensor,
+    Unquantized,
+)
 from nnexport.ops.base import axis_of, by_width, integer, integers
 
 
@@ -30,6 +43,12 @@ class Reduction(Op, options="ReducerOptions"):
         x, axes = inputs
         unique = tuple({int(axis) % x.ndim for axis in axes.flat})
         return [np.asarray(type(self).function(x, axis=unique, keepdims=self.keep_dims), x.dtype)]
+
+    def channel_rule(self, node: Node) -> Channels:
+        return Channels.BLOCKS if node.inputs[0].rank - 1 in self.axes(node.inputs) else self.channels
+
+    def only_reshapes(self, node: Node) -> bool:
+        return node.inputs[0].size == node.output.size
 
 
 class Mean(Reduction, code="MEAN"):

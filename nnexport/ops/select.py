@@ -6,7 +6,7 @@ from types import EllipsisType
 import numpy as np
 
 from nnexport.errors import ShapeError
-from nnexport.graph import Array, Channels, Kernels, Node, Shape, Tensor
+from nnexport.graph import Array, Channels, Constant, Kernels, Node, Shape, Tensor
 from nnexport.ops.base import Movement, axis_of, by_width, integers, require
 
 Index = tuple[int | slice | EllipsisType | None, ...]
@@ -58,6 +58,20 @@ class StridedSlice(Movement, code="STRIDED_SLICE", options="StridedSliceOptions"
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.asarray(inputs[0][self._index(*(values.reshape(-1).tolist() for values in inputs[1:]))])]
 
+    def sources(self, inputs: Sequence[Tensor]) -> list[Sequence[int]]:
+        """The positions that are taken along each axis of the data."""
+        shape = inputs[0].shape
+        index = [entry for entry in self._index(*(integers(tensor) for tensor in inputs[1:])) if entry is not None]
+        given = [entry for entry in index if entry is not ...]
+        gap = index.index(...) if ... in index else len(index)
+        entries = [*given[:gap], *[slice(None)] * (len(shape) - len(given)), *given[gap:]]
+        return [
+            range(size)[entry] if isinstance(entry, slice) else [entry % size] for size, entry in zip(shape, entries)
+        ]
+
+    def only_reshapes(self, node: Node) -> bool:
+        return super().only_reshapes(node) and min(integers(node.inputs[3]), default=1) > 0
+
     def version(self, node: Node) -> int:
         if self.ellipsis_mask or self.new_axis_mask:
             return 6
@@ -96,3 +110,7 @@ class Gather(Movement, code="GATHER", options="GatherOptions"):
         table, indices = inputs
         require(bool(np.all((indices >= 0) & (indices < table.shape[self.axis]))), "an index lies outside the table")
         return [np.asarray(np.take(table, indices, self.axis))]
+
+    def only_reshapes(self, node: Node) -> bool:
+        table, indices = node.inputs
+        return isinstance(indices, Constant) and integers(indices) == list(range(table.shape[self.axis]))

@@ -69,6 +69,10 @@ class Transpose(Movement, code="TRANSPOSE", options="TransposeOptions"):
     def compute(self, *inputs: Array) -> list[Array]:
         return [inputs[0].transpose(inputs[1].reshape(-1).tolist())]
 
+    def only_reshapes(self, node: Node) -> bool:
+        moved = [axis for axis in self.permutation(node.inputs) if node.inputs[0].shape[axis] != 1]
+        return moved == sorted(moved)
+
     def version(self, node: Node) -> int:
         return max(super().version(node), {5: 4, 6: 6}.get(node.output.rank, 1))
 

@@ -1,0 +1,7 @@
+"""Rewrites of the float op graph."""
+
+from nnexport.passes.legalizing import legalize
+from nnexport.passes.memory import memory_profile, schedule
+from nnexport.passes.optimizing import optimize
+
+__all__ = ["legalize", "memory_profile", "optimize", "schedule"]

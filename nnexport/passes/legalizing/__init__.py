@@ -1,0 +1,50 @@
+"""Rewrites the float graph until the target has a correct kernel for every type that each node may be given."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from nnexport.errors import NotSupportedError
+from nnexport.graph import DType, Graph, Node, Target
+from nnexport.passes.legalizing import activations, arithmetic, images, movement, ranks, reductions, weighted
+from nnexport.passes.legalizing.building import Builder, Ranges
+from nnexport.passes.legalizing.needs import Needs
+from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes
+from nnexport.passes.optimizing.redundancy import remove_redundant
+from nnexport.passes.rewriting import is_plain, release, sweep
+
+# A node takes the first expansion that applies and whose own ops can be made legal, so the cheaper come first.
+EXPANSIONS = [
+    expansion
+    for family in (ranks, weighted, images, movement, reductions, activations, arithmetic)
+    for expansion in family.EXPANSIONS
+]
+
+
+def legalize(
+    graph: Graph,
+    target: Target,
+    dtypes: Callable[[Node], Iterable[DType]],
+    max_op_versions: Mapping[str, int] | None = None,
+    ranges: Ranges | None = None,
+) -> None:
+    """Rewrite `graph` in place, or raise `NotSupportedError`.
+
+    `dtypes` gives the activation types that a node may later get. `ranges` gives the calibrated bounds of a tensor of
+    the graph as it was passed in; with it, a function that has no kernel is approximated between those bounds.
+    """
+    changed = False
+    for node in graph.nodes:
+        needs = Needs(target, tuple(dtypes(node)), max_op_versions or {})
+        if node not in graph or needs.are_met(node):
+            continue
+        with np.errstate(all="ignore"):
+            expanded = is_plain(node) and Builder(graph, node, needs, EXPANSIONS, ranges).expand(node)
+        if expanded:
+            release(graph, node.inputs)
+            changed = True
+        elif fault := needs.fault(node):
+            raise NotSupportedError(f"{node}: {fault.cause}", fix=fault.fix)
+    if changed:
+        sweep(graph, [drop_reshape, merge_reshapes])  # nothing that could bring back what was just taken apart
+        remove_redundant(graph)

@@ -1,0 +1,139 @@
+"""Arithmetic in terms of the few operations that every target has."""
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Constant, Node, Op, Tensor
+from nnexport.passes.legalizing.building import Builder, expands, is_float
+from nnexport.passes.legalizing.curves import approximate
+
+_HIGHEST_PRODUCT = 64
+
+
+@expands(ops.Neg)
+def negate(build: Builder, node: Node, op: Op) -> Tensor:
+    return build.times(node.inputs[0], np.array(-1, node.dtype.numpy))
+
+
+@expands(ops.Abs)
+def absolute(build: Builder, node: Node, op: Op) -> Tensor:
+    return build.add(ops.Maximum(), node.inputs[0], build.add(ops.Neg(), node.inputs[0]))
+
+
+@expands(ops.Sub)
+def subtract(build: Builder, node: Node, op: ops.Sub) -> Tensor:
+    add = ops.Add(fused_activation_function=op.fused_activation_function)
+    return build.add(add, node.inputs[0], build.add(ops.Neg(), node.inputs[1]))
+
+
+@expands(ops.Square, ops.SquaredDifference)
+def square(build: Builder, node: Node, op: Op) -> Tensor:
+    x = node.inputs[0] if isinstance(op, ops.Square) else build.add(ops.Sub(), *node.inputs)
+    return build.times(x, x)
+
+
+@expands(ops.Div)
+def divide(build: Builder, node: Node, op: ops.Div) -> Tensor | None:
+    x, divisor = node.inputs
+    if not is_float(node):
+        return None
+    inverse = _reciprocal(build, divisor)
+    if isinstance(x, Constant) and x.size == 1 and x.data.item() == 1:
+        return build.clamped_like(inverse, op)
+    return build.times(x, inverse, op.fused_activation_function)
+
+
+def _reciprocal(build: Builder, x: Tensor) -> Tensor:
+    """By way of RSQRT, which saturates at zero where DIV stops."""
+    if isinstance(x, Constant):
+        return Constant.of(1 / x.data)
+    bounds = build.range_of(x)
+    is_positive = bounds is not None and bounds[0] >= 0
+    inverse_root = build.add(ops.Rsqrt(), x if is_positive else build.add(ops.Abs(), x))
+    magnitude = build.times(inverse_root, inverse_root)
+    if is_positive:
+        return magnitude
+    if bounds and bounds[1] <= 0:
+        return build.times(magnitude, -1.0)
+    sign = build.times(build.times(x, inverse_root), inverse_root, ops.Activation.RELU_N1_TO_1)
+    return build.times(sign, magnitude)
+
+
+def _exponent(node: Node) -> float | None:
+    exponent = node.inputs[1]
+    if not isinstance(exponent, Constant) or node.inputs[0].size != node.output.size or not is_float(node):
+        return None
+    return float(exponent.data.flat[0]) if np.ptp(exponent.data) == 0 else None
+
+
+def _whole_power(build: Builder, x: Tensor, exponent: int) -> Tensor:
+    if exponent == 1:
+        return x
+    half = _whole_power(build, x, exponent // 2)
+    even = build.times(half, half)
+    return build.times(even, x) if exponent % 2 else even
+
+
+@expands(ops.Pow)
+def power_as_product(build: Builder, node: Node, op: Op) -> Tensor | None:
+    """Whole and half exponents."""
+    x, exponent = node.inputs[0], _exponent(node)
+    if exponent is None or (2 * exponent) % 1 or abs(exponent) > _HIGHEST_PRODUCT:
+        return None
+    if exponent == 0:
+        return build.add(ops.Add(), build.times(x, 0.0), 1.0)
+    whole, is_half = int(abs(exponent)), bool(exponent % 1)
+    if exponent < 0:
+        if is_half:
+            return _whole_power(build, build.add(ops.Rsqrt(), x), 2 * whole + 1)
+        return _whole_power(build, build.add(ops.Div(), 1.0, x), whole)
+    if not is_half:
+        return _whole_power(build, x, whole)
+    root = build.add(ops.Sqrt(), x)
+    return build.times(_whole_power(build, x, whole), root) if whole else root
+
+
+@expands(ops.Elementwise)
+def as_straight_pieces(build: Builder, node: Node, op: Op) -> Tensor | None:
+    """Any function of one activation and scalars, over the range that the activation was seen to have."""
+    varying = [tensor for tensor in node.inputs if not isinstance(tensor, Constant) or tensor.size > 1]
+    if len(varying) != 1 or not build.needs.is_integer or not is_float(node):
+        return None
+    x = varying[0]
+
+    def function(values: Array) -> Array:
+        inputs = [t.data.reshape(()) if isinstance(t, Constant) and t is not x else values for t in node.inputs]
+        return (op.compute(*inputs) or [np.full_like(values, np.nan)])[0]
+
+    bounds = build.range_of(x)
+    return approximate(build, x, function, *np.clip(bounds, *op.saturates)) if bounds else None
+
+
+@expands(ops.Pow)
+def power_by_logarithm(build: Builder, node: Node, op: Op) -> Tensor | None:
+    x, exponent = node.inputs
+    bounds = build.range_of(x)
+    # A fractional power of a negative number is undefined either way.
+    is_fractional = isinstance(exponent, Constant) and bool((exponent.data % 1).all())
+    if not is_float(node) or not (is_fractional or (bounds and bounds[0] > 0)):
+        return None
+    return build.add(ops.Exp(), build.times(build.add(ops.Log(), x), exponent))
+
+
+@expands(ops.Sqrt)
+def root_by_its_inverse(build: Builder, node: Node, op: Op) -> Tensor:
+    x = node.inputs[0]
+    return build.times(x, build.add(ops.Rsqrt(), build.add(ops.Maximum(), x, 1e-30)))
+
+
+EXPANSIONS = [
+    negate,
+    absolute,
+    subtract,
+    square,
+    divide,
+    power_as_product,
+    as_straight_pieces,
+    power_by_logarithm,
+    root_by_its_inverse,
+]

@@ -1,0 +1,131 @@
+"""Replaces one node by others, each of which is made legal as it is added."""
+
+from collections.abc import Callable, Hashable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from nnexport import ops
+from nnexport.graph import Constant, DType, Emitter, Graph, Node, Op, Shape, Tensor
+from nnexport.passes.legalizing.needs import Needs
+from nnexport.passes.rewriting import activation_of, indices, producer_of
+
+Ranges = Callable[[Tensor], tuple[float, float]]
+Results = Tensor | Sequence[Tensor] | None
+Spelling = Callable[["Builder", Node, Any], Results]  # takes the builder, a node and its op; None declines
+
+
+class Expansion(NamedTuple):
+    """Another way to compute the results of some kinds of op. They may come in any shape of the right size."""
+
+    kinds: tuple[type[Op], ...]
+    spell: Spelling
+
+
+def expands(*kinds: type[Op]) -> Callable[[Spelling], Expansion]:
+    return lambda spell: Expansion(kinds, spell)
+
+
+class _DeadEnd(Exception):
+    """An expansion needs an op that cannot be made legal."""
+
+
+class Builder(Emitter):
+    def __init__(
+        self, graph: Graph, node: Node, needs: Needs, expansions: Sequence[Expansion], ranges: Ranges | None
+    ) -> None:
+        super().__init__(graph, node.name, node.layers)
+        self.needs = needs
+        self.bounds: dict[Tensor, tuple[float, float] | None] = {}  # of the tensors that were never calibrated
+        self._expansions = expansions
+        self._ranges = ranges
+        self._added: list[Node] = []
+        self._expanding: set[Hashable] = set()
+
+    def expand(self, node: Node) -> bool:
+        """Replace `node` by legal nodes that yield the same tensors, or change nothing and return False."""
+        task = (node.op, *(tensor.shape for tensor in (*node.inputs, *node.outputs)))
+        if task in self._expanding:
+            return False  # the expansions have come full circle
+        self._expanding.add(task)
+        done = any(self._try(spell, node) for kinds, spell in self._expansions if isinstance(node.op, kinds))
+        self._expanding.remove(task)
+        return done
+
+    def add_many(self, op: Op, *inputs: Any) -> Sequence[Tensor]:
+        tensors = [value if isinstance(value, Tensor) else Constant.of(value) for value in inputs]
+        values = [tensor.data for tensor in tensors if isinstance(tensor, Constant)]
+        if len(values) == len(tensors) and (folded := op.compute(*values)):
+            return [Constant.of(value) for value in folded]
+        node = self.graph.add(op, tensors, self.name, self.layers)
+        self._added.append(node)
+        self.bounds.update(dict.fromkeys(node.outputs))
+        if not self.needs.are_met(node) and not self.expand(node) and self.needs.fault(node):
+            raise _DeadEnd
+        return node.outputs
+
+    def range_of(self, tensor: Tensor) -> tuple[float, float] | None:
+        """Bounds on the tensor's values, if any are known. Calibrated ones bind only a tensor that gets quantized."""
+        if isinstance(tensor, Constant):
+            return float(tensor.data.min()), float(tensor.data.max())
+        if tensor in self.bounds:
+            reshape = producer_of(self.graph, tensor, ops.Reshape)
+            return self.bounds[tensor] or (self.range_of(reshape.inputs[0]) if reshape else None)
+        return self._ranges(tensor) if self._ranges and self.needs.is_integer else None
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.shape == tuple(shape) else self.add(ops.Reshape(), x, indices(shape))
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        moved = [axis for axis in order if x.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(x, [x.shape[axis] for axis in order])
+        return self.add(ops.Transpose(), x, indices(order))
+
+    def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.add(ops.Concatenation(axis=axis), *parts)
+
+    def cut(self, x: Tensor, axis: int, start: int, count: int) -> Tensor:
+        if count == x.shape[axis]:
+            return x
+        starts, sizes = [0] * x.rank, list(x.shape)
+        starts[axis], sizes[axis] = start, count
+        return self.add(ops.Slice(), x, indices(starts), indices(sizes))
+
+    def times(self, x: Tensor, y: Any, activation: ops.Activation = ops.Activation.NONE) -> Tensor:
+        return self.add(ops.Mul(fused_activation_function=activation), x, y)
+
+    def clamped_like(self, x: Tensor, op: Op) -> Tensor:
+        """`x` after the activation that is fused into `op`."""
+        activation = activation_of(op)
+        return self.times(x, 1.0, activation) if activation else x
+
+    def _try(self, spell: Spelling, node: Node) -> bool:
+        first = len(self._added)
+        try:
+            results = spell(self, node, node.op)
+        except _DeadEnd:
+            results = None
+        if results is None:
+            for added in self._added[first:]:
+                if added in self.graph:
+                    self.graph.remove(added)
+            return False
+        own = set(self._added[first:])
+        self.graph.remove(node)
+        for old, new in zip(node.outputs, [results] if isinstance(results, Tensor) else results, strict=True):
+            producer = self.graph.producer(new)
+            if producer in own and new.shape == old.shape and not self.graph.is_used(new):
+                self.graph.rewire(producer, outputs=[old if tensor is new else tensor for tensor in producer.outputs])
+            else:
+                reshape = Node(ops.Reshape(), [new, Constant.of(indices(old.shape))], [old], self.layers)
+                self._added.append(self.graph.insert(reshape))
+        return True
+
+
+def around(shape: Shape, axis: int) -> Shape:
+    """The same values as a single image whose width is `axis`."""
+    return 1, prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
+
+
+def is_float(node: Node) -> bool:
+    return node.dtype is DType.FLOAT32

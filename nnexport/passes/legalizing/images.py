@@ -1,0 +1,74 @@
+"""Resampling and block shuffles in terms of transposes, slices and dense ops."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Node, Tensor
+from nnexport.ops.base import integers
+from nnexport.passes.legalizing.building import Builder, expands
+from nnexport.passes.legalizing.movement import pick
+from nnexport.passes.rewriting import indices
+
+
+def _swap(build: Builder, x: Tensor, outer: int, first: int, second: int) -> Tensor:
+    """`x` read as (outer, first, second, rest), with the middle two exchanged."""
+    return build.transpose(build.reshape(x, (outer, first, second, x.size // (outer * first * second))), [0, 2, 1, 3])
+
+
+@expands(ops.DepthToSpace)
+def depth_to_space(build: Builder, node: Node, op: ops.DepthToSpace) -> Tensor:
+    batch, height, width, _ = node.inputs[0].shape
+    return _swap(build, node.inputs[0], batch * height, width, op.block_size)
+
+
+@expands(ops.SpaceToDepth)
+def space_to_depth(build: Builder, node: Node, op: ops.SpaceToDepth) -> Tensor:
+    batch, height, width, _ = node.output.shape
+    return _swap(build, node.inputs[0], batch * height, op.block_size, width)
+
+
+@expands(ops.SpaceToBatchND)
+def space_to_batch(build: Builder, node: Node, op: ops.SpaceToBatchND) -> Tensor:
+    x, blocks, edges = node.inputs[0], integers(node.inputs[1]), integers(node.inputs[2])
+    x = build.add(ops.Pad(), x, indices([0, 0, *edges, 0, 0]).reshape(-1, 2)) if any(edges) else x
+    sizes: Sequence[int] = node.output.shape[1:-1]
+    for axis, block in enumerate(blocks):
+        x = _swap(build, x, prod(blocks[:axis]), node.inputs[0].shape[0] * prod(sizes[: axis + 1]), block)
+    return x
+
+
+@expands(ops.BatchToSpaceND)
+def batch_to_space(build: Builder, node: Node, op: ops.BatchToSpaceND) -> Tensor:
+    x, blocks, crops = node.inputs[0], integers(node.inputs[1]), integers(node.inputs[2])
+    batch, (_, *sizes, channels) = node.output.shape[0], x.shape
+    for axis, block in reversed(list(enumerate(blocks))):
+        x = _swap(build, x, prod(blocks[:axis]), block, batch * prod(sizes[: axis + 1]))
+    x = build.reshape(x, (batch, *(size * block for size, block in zip(sizes, blocks)), channels))
+    return build.add(ops.Slice(), x, indices([0, *crops[::2], 0]), indices(node.output.shape)) if any(crops) else x
+
+
+@expands(ops.ResizeNearestNeighbor)
+def nearest_as_picks(build: Builder, node: Node, op: ops.ResizeNearestNeighbor) -> Tensor | None:
+    x = node.inputs[0]
+    rows, columns = (op.sources(x.shape[axis], node.output.shape[axis]).tolist() for axis in (1, 2))
+    return pick(build, x, [range(x.shape[0]), rows, columns, range(x.shape[3])])
+
+
+@expands(ops.ResizeBilinear)
+def bilinear_as_dense(build: Builder, node: Node, op: ops.ResizeBilinear) -> Tensor:
+    """Interpolating along an axis is a product with a constant matrix."""
+    x = build.transpose(node.inputs[0], [0, 3, 1, 2])
+    for size in node.output.shape[2:0:-1]:
+        if size != x.shape[3]:
+            distances = np.abs(op.positions(x.shape[3], size)[:, None] - np.arange(x.shape[3]))
+            rows = build.reshape(x, (x.size // x.shape[3], x.shape[3]))
+            mixed = build.add(ops.FullyConnected(), rows, np.maximum(1 - distances, 0), np.zeros(size))
+            x = build.reshape(mixed, (*x.shape[:3], size))
+        x = build.transpose(x, [0, 1, 3, 2])
+    return build.transpose(x, [0, 2, 3, 1])
+
+
+EXPANSIONS = [depth_to_space, space_to_depth, space_to_batch, batch_to_space, nearest_as_picks, bilinear_as_dense]

@@ -1,0 +1,141 @@
+"""Ops that move data, in terms of RESHAPE, SLICE and CONCATENATION."""
+
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Constant, Node, Op, Tensor
+from nnexport.ops.base import axis_of, integer, integers, resized
+from nnexport.ops.join import MICRO_JOINS
+from nnexport.passes.legalizing.building import Builder, around, expands
+from nnexport.passes.rewriting import indices
+
+_MOST_SLICES = 1024
+
+
+@expands(ops.Squeeze, ops.ExpandDims)
+def as_reshape(build: Builder, node: Node, op: Op) -> Tensor:
+    return node.inputs[0]
+
+
+@expands(ops.Concatenation)
+def join_in_stages(build: Builder, node: Node, op: ops.Concatenation) -> Tensor | None:
+    parts = node.inputs
+    if len(parts) <= MICRO_JOINS:
+        return None
+    groups = [parts[start : start + MICRO_JOINS] for start in range(0, len(parts), MICRO_JOINS)]
+    return build.join([build.join(group, op.axis) for group in groups], op.axis)
+
+
+@expands(ops.Pack)
+def pack_as_join(build: Builder, node: Node, op: ops.Pack) -> Tensor:
+    axis = axis_of(op.axis, node.output.rank)
+    return build.join([build.reshape(x, resized(node.output.shape, axis, 1)) for x in node.inputs], axis)
+
+
+@expands(ops.Split, ops.SplitV, ops.Unpack)
+def split_as_slices(build: Builder, node: Node, op: Op) -> list[Tensor]:
+    x = node.operands[0]
+    if isinstance(op, ops.Unpack):
+        axis, sizes = axis_of(op.axis, x.rank), [1] * op.num
+    else:
+        axis = axis_of(integer(node.inputs[op.parameter_inputs[-1]]), x.rank)
+        sizes = [part.shape[axis] for part in node.outputs]
+    return [build.cut(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes)]
+
+
+@expands(ops.Tile)
+def tile_as_join(build: Builder, node: Node, op: Op) -> Tensor:
+    x = node.inputs[0]
+    for axis, count in enumerate(integers(node.inputs[1])):
+        x = build.join([x] * count, axis)
+    return x
+
+
+@expands(ops.BroadcastTo)
+def broadcast_as_tile(build: Builder, node: Node, op: Op) -> Tensor:
+    x, whole = node.inputs[0], node.output.shape
+    x = build.reshape(x, (1,) * (len(whole) - x.rank) + x.shape)
+    return build.add(ops.Tile(), x, indices(whole) // indices(x.shape))
+
+
+@expands(ops.Fill)
+def fill_as_broadcast(build: Builder, node: Node, op: Op) -> Tensor:
+    return build.add(ops.BroadcastTo(), build.reshape(node.inputs[1], [1]), node.inputs[0])
+
+
+@expands(ops.Pad, ops.PadV2)
+def pad_as_join(build: Builder, node: Node, op: ops.Pad | ops.PadV2) -> Tensor:
+    x = node.inputs[0]
+    value = build.reshape(node.inputs[2], [1]) if isinstance(op, ops.PadV2) else np.zeros(1, x.dtype.numpy)
+    for axis, added in enumerate(op.amounts(node.inputs)):
+        before, after = (
+            [build.add(ops.BroadcastTo(), value, indices(resized(x.shape, axis, count)))] if count else []
+            for count in added
+        )
+        x = build.join([*before, x, *after], axis)
+    return x
+
+
+@expands(ops.MirrorPad)
+def mirror_as_picks(build: Builder, node: Node, op: ops.MirrorPad) -> Tensor | None:
+    x = node.inputs[0]
+    sources = [
+        np.pad(np.arange(size), added, "symmetric" if op.mode else "reflect").tolist()
+        for size, added in zip(x.shape, op.amounts(node.inputs))
+    ]
+    return pick(build, x, sources)
+
+
+@expands(ops.StridedSlice)
+def strided_slice_as_picks(build: Builder, node: Node, op: ops.StridedSlice) -> Tensor | None:
+    return pick(build, node.inputs[0], op.sources(node.inputs))
+
+
+@expands(ops.Gather)
+def gather_as_picks(build: Builder, node: Node, op: ops.Gather) -> Tensor | None:
+    table, positions = node.inputs
+    if not isinstance(positions, Constant):
+        return None
+    sources: list[Sequence[int]] = [range(size) for size in table.shape]
+    sources[op.axis] = integers(positions)
+    return pick(build, table, sources)
+
+
+def pick(build: Builder, x: Tensor, sources: Sequence[Sequence[int]]) -> Tensor | None:
+    """The entries of `x` at the listed positions along each axis; None if that would take too many slices."""
+    for axis, positions in enumerate(sources):
+        runs = [[at for _, at in run] for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0])]
+        step = positions[1] - positions[0] if len(runs) > 2 else 0
+        if step > 1 and list(positions) == list(range(positions[0], positions[-1] + 1, step)):
+            x = _every_nth(build, x, axis, positions[0], len(positions), step)
+        elif 0 < len(runs) <= _MOST_SLICES:
+            x = build.join([build.cut(x, axis, run[0], len(run)) for run in runs], axis)
+        else:
+            return None
+    return x
+
+
+def _every_nth(build: Builder, x: Tensor, axis: int, start: int, count: int, step: int) -> Tensor:
+    """All but the last are the first of a block of `step`; the last block may be cut short."""
+    _, outer, _, inner = around(x.shape, axis)
+    blocks = build.reshape(build.cut(x, axis, start, (count - 1) * step), (1, outer * (count - 1), step, inner))
+    firsts = build.reshape(build.cut(blocks, 2, 0, 1), resized(x.shape, axis, count - 1))
+    return build.join([firsts, build.cut(x, axis, start + (count - 1) * step, 1)], axis)
+
+
+EXPANSIONS = [
+    as_reshape,
+    join_in_stages,
+    pack_as_join,
+    split_as_slices,
+    tile_as_join,
+    broadcast_as_tile,
+    fill_as_broadcast,
+    pad_as_join,
+    mirror_as_picks,
+    strided_slice_as_picks,
+    gather_as_picks,
+]

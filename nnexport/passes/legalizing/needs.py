@@ -1,0 +1,71 @@
+"""What a node has to satisfy, and what to tell the user when it cannot."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nnexport import ops
+from nnexport.graph import DType, Node, Target, Tensor
+from nnexport.ops.base import QUANTIZED
+from nnexport.passes.rewriting import is_plain
+
+
+class Fault(NamedTuple):
+    cause: str
+    fix: str
+
+
+class Needs(NamedTuple):
+    target: Target
+    dtypes: tuple[DType, ...]
+    max_op_versions: Mapping[str, int]
+
+    @property
+    def is_integer(self) -> bool:
+        return any(dtype in QUANTIZED for dtype in self.dtypes)
+
+    def are_met(self, node: Node) -> bool:
+        fragile = any(node.op.is_fragile(node, self.target, dtype) for dtype in self._dtypes_of(node))
+        return not fragile and not self.fault(node)
+
+    def fault(self, node: Node) -> Fault | None:
+        for dtype in self._dtypes_of(node):
+            if cause := node.op.unsupported(node, self.target, dtype):
+                return Fault(cause, self._remedy(node, dtype))
+            highest = self.max_op_versions.get(node.op.code)
+            if highest is not None and (version := _version_in(node, dtype)) > highest:
+                cause = f"{node.op.code} in {dtype} needs version {version}, and the highest allowed is {highest}"
+                return Fault(cause, f"allow --max-op-version '{node.op.code}={version}'")
+        return None
+
+    def _dtypes_of(self, node: Node) -> tuple[DType, ...]:
+        """Index arithmetic keeps its type under every scheme."""
+        if isinstance(node.op, ops.Opaque):
+            has_floats = any(tensor.dtype is DType.FLOAT32 for tensor in (*node.inputs, *node.outputs))
+            return self.dtypes if has_floats else (DType.INT32,)
+        return self.dtypes if node.dtype is DType.FLOAT32 and is_plain(node) else (node.dtype,)
+
+    def _remedy(self, node: Node, dtype: DType) -> str:
+        works = [other for other in (DType.FLOAT32, DType.INT8) if not node.op.unsupported(node, self.target, other)]
+        if dtype in QUANTIZED and works:
+            return f"use --set '{node.label}: dtype={works[0]}'"
+        if dtype is DType.FLOAT32 and self.target is Target.ETHOS_U:
+            return "the NPU computes in integers only, so use -q int8 or -q int16"
+        if self.target is Target.LITERT:
+            return "change the layer"
+        pin = f" with --set '{node.label}: dtype=float32'" if dtype in QUANTIZED else ""
+        return f"change the layer, or use --target litert{pin}"
+
+
+def _version_in(node: Node, dtype: DType) -> int:
+    """The version that the node will need once its activations have that type."""
+    if dtype is node.dtype or not is_plain(node):
+        return node.op.version(node)
+
+    def typed(tensor: Tensor) -> Tensor:
+        if tensor.dtype is not DType.FLOAT32:
+            return tensor
+        is_weights = dtype is DType.INT16 and isinstance(node.op, ops.WeightedOp) and tensor is node.inputs[1]
+        return Tensor(tensor.name, tensor.shape, DType.INT8 if is_weights else dtype)
+
+    op = node.op.for_dtype(dtype)
+    return op.version(Node(op, list(map(typed, node.inputs)), list(map(typed, node.outputs))))

@@ -1,0 +1,107 @@
+"""The same op on fewer axes, for kernels that limit the rank."""
+
+from itertools import groupby
+from math import prod
+
+from nnexport import ops
+from nnexport.graph import Node, Op, Tensor
+from nnexport.ops.base import axis_of, integer, integers, resized
+from nnexport.passes.legalizing.building import Builder, around, expands
+from nnexport.passes.rewriting import indices
+
+_COMMON_RANK = 4  # every kernel takes this many axes
+
+
+@expands(ops.Elementwise, ops.PRelu)
+def merge_broadcast_axes(build: Builder, node: Node, op: Op) -> Tensor | None:
+    """Neighbouring axes become one where the operands broadcast alike; failing that, the operands are repeated."""
+    whole = node.output.shape
+    if len(whole) <= _COMMON_RANK:
+        return None
+    shapes = [(1,) * (len(whole) - x.rank) + x.shape for x in node.inputs]
+    axes = [axis for axis, size in enumerate(whole) if size > 1]
+    runs = [list(run) for _, run in groupby(axes, lambda axis: [shape[axis] > 1 for shape in shapes])]
+    if len(runs) > _COMMON_RANK:
+        full = [x if x.shape == whole else build.add(ops.BroadcastTo(), x, indices(whole)) for x in node.inputs]
+        return build.add(op, *full)
+    merged = [[prod(shape[axis] for axis in run) for run in runs] for shape in shapes]
+    return build.add(op, *(build.reshape(x, shape) for x, shape in zip(node.inputs, merged)))
+
+
+@expands(ops.Softmax, ops.LogSoftmax, ops.L2Normalization)
+def merge_rows(build: Builder, node: Node, op: Op) -> Tensor | None:
+    x = node.inputs[0]
+    return build.add(op, build.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))) if x.rank > 2 else None
+
+
+@expands(ops.ArgMax)
+def merge_around_argmax(build: Builder, node: Node, op: Op) -> Tensor:
+    x = node.inputs[0]
+    image = build.reshape(x, around(x.shape, axis_of(integer(node.inputs[1]), x.rank)))
+    return build.add(op, build.transpose(image, [0, 1, 3, 2]), 3)
+
+
+@expands(ops.Transpose)
+def merge_transposed_axes(build: Builder, node: Node, op: ops.Transpose) -> Tensor:
+    """Axes that stay neighbours become one. If too many remain, they are moved into place one by one."""
+    x = node.inputs[0]
+    kept = [axis for axis, size in enumerate(x.shape) if size > 1]
+    order = [kept.index(axis) for axis in op.permutation(node.inputs) if axis in kept]
+    runs = [[axis for _, axis in run] for _, run in groupby(enumerate(order), lambda pair: pair[1] - pair[0])]
+    present = sorted(runs)
+
+    def size(some: list[list[int]]) -> int:
+        return prod(x.shape[kept[axis]] for run in some for axis in run)
+
+    if len(runs) < min(x.rank, _COMMON_RANK + 1):
+        merged = build.reshape(x, [size([run]) for run in present])
+        return build.transpose(merged, [present.index(run) for run in runs])
+    moved = x
+    for place, run in enumerate(runs):
+        if (found := present.index(run)) > place:
+            parts = (present[:place], present[place:found], [run], present[found + 1 :])
+            moved = build.transpose(build.reshape(moved, [size(part) for part in parts]), [0, 2, 1, 3])
+            present.insert(place, present.pop(found))
+    return moved
+
+
+@expands(ops.Concatenation)
+def merge_around_join(build: Builder, node: Node, op: ops.Concatenation) -> Tensor | None:
+    if node.output.rank <= _COMMON_RANK:
+        return None
+    axis = axis_of(op.axis, node.output.rank)
+    return build.join([build.reshape(x, around(x.shape, axis)) for x in node.inputs], 2)
+
+
+@expands(ops.Slice)
+def slice_axis_by_axis(build: Builder, node: Node, op: Op) -> Tensor | None:
+    x, shape = node.inputs[0], node.inputs[0].shape
+    if x.rank <= _COMMON_RANK:
+        return None
+    for axis, (start, count) in enumerate(zip(integers(node.inputs[1]), node.output.shape)):
+        if count < shape[axis]:
+            x = build.cut(build.reshape(x, around(shape, axis)), 2, start, count)
+            shape = resized(shape, axis, count)
+    return x
+
+
+@expands(ops.Pad, ops.PadV2)
+def pad_axis_by_axis(build: Builder, node: Node, op: ops.Pad | ops.PadV2) -> Tensor | None:
+    x, shape = node.inputs[0], node.inputs[0].shape
+    for axis, added in enumerate(op.amounts(node.inputs)):
+        if any(added):
+            amounts = indices([(0, 0), (0, 0), added, (0, 0)])
+            x = build.add(op, build.reshape(x, around(shape, axis)), amounts, *node.inputs[2:])
+            shape = resized(shape, axis, x.shape[2])
+    return x
+
+
+EXPANSIONS = [
+    merge_broadcast_axes,
+    merge_rows,
+    merge_around_argmax,
+    merge_transposed_axes,
+    merge_around_join,
+    slice_axis_by_axis,
+    pad_axis_by_axis,
+]

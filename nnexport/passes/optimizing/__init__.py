@@ -1,0 +1,51 @@
+"""Exact rewrites that leave a float graph with fewer and plainer ops."""
+
+from collections.abc import Callable
+
+from nnexport.graph import Graph
+from nnexport.passes.optimizing import affine, clamps, folding, idioms, movement, redundancy
+from nnexport.passes.rewriting import Rewrite, sweep
+
+# Each pass also runs the rewrites of those above it, since its own give them new work.
+# Idioms come before the folds, which would carry off their constants.
+PASSES: dict[str, list[Rewrite]] = {
+    "fold_constants": [redundancy.fold_constants],
+    "simplify": [
+        movement.as_reshape,
+        movement.drop_reshape,
+        movement.merge_reshapes,
+        movement.merge_transposes,
+        movement.reshape_in_reduction,
+        affine.remove_neutral,
+        affine.divide_as_multiply,
+        affine.merge_chain,
+    ],
+    "fuse_activations": [clamps.merge_clamps, clamps.fuse_clamp],
+    "recognize_idioms": [
+        idioms.hard_swish,
+        idioms.dilated_convolution,
+        idioms.padded_convolution,
+        idioms.global_pool_as_mean,
+        idioms.product_as_dense,
+        idioms.divide_by_root,
+    ],
+    "fold_into_weights_before": [folding.fold_into_producer, folding.transpose_after_dense],
+    "fold_into_weights_after": [
+        folding.fold_into_reader,
+        folding.transpose_before_dense,
+        movement.reshape_before_dense,
+        movement.reshape_after_dense,
+    ],
+}
+
+
+def optimize(graph: Graph, after_pass: Callable[[str, Graph], None] | None = None) -> None:
+    """Rewrite `graph` in place. `after_pass` is given each pass's name and the graph as the pass left it."""
+    rules: list[Rewrite] = []
+    redundancy.remove_redundant(graph)
+    for name, own in PASSES.items():
+        rules += own
+        while sweep(graph, rules):
+            redundancy.remove_redundant(graph)
+        if after_pass:
+            after_pass(name, graph)

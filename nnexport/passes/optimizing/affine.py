@@ -1,0 +1,104 @@
+"""Arithmetic between one activation and constants, seen as x * scale + shift."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Constant, DType, Graph, Node, Op, Tensor
+from nnexport.passes.rewriting import activation_of, become, merging, private_producer, rewrites
+
+KINDS = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg)
+_ONE, _ZERO = np.array(1, np.float32), np.array(0, np.float32)
+
+
+class Affine(NamedTuple):
+    source: Tensor
+    scale: Array
+    shift: Array
+
+    @property
+    def scales(self) -> bool:
+        """False also for a factor that is one but for rounding, such as 6 times 1/6."""
+        return bool(np.abs(self.scale - 1).max() > 2.0**-22)
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
+
+    def then(self, other: "Affine") -> "Affine":
+        shift = self.shift * other.scale + other.shift if self.shifts else other.shift
+        return Affine(self.source, np.asarray(self.scale * other.scale), np.asarray(shift))
+
+
+def affine_of(node: Node) -> Affine | None:
+    """What the node computes ahead of any fused activation, if that is affine and keeps its operand's shape."""
+    if not isinstance(node.op, KINDS) or node.output.dtype is not DType.FLOAT32 or node.output.size == 0:
+        return None
+    match node.op, node.inputs:
+        case ops.Neg(), [x]:
+            found = Affine(x, -_ONE, _ZERO)
+        case (ops.Add(), [x, Constant(data=value)]) | (ops.Add(), [Constant(data=value), x]):
+            found = Affine(x, _ONE, value)
+        case (ops.Mul(), [x, Constant(data=value)]) | (ops.Mul(), [Constant(data=value), x]):
+            found = Affine(x, value, _ZERO)
+        case ops.Sub(), [x, Constant(data=value)]:
+            found = Affine(x, _ONE, -value)
+        case ops.Sub(), [Constant(data=value), x]:
+            found = Affine(x, -_ONE, value)
+        case ops.Div(), [x, Constant(data=value)]:
+            found = Affine(x, 1 / value, _ZERO)
+        case _:
+            return None
+    return found if x.shape == node.output.shape and found.is_finite else None
+
+
+@rewrites(*KINDS)
+def remove_neutral(graph: Graph, node: Node, op: Op) -> bool:
+    found = affine_of(node)
+    if not found or found.scales or found.shifts or activation_of(op):
+        return False
+    return graph.substitute(node, [found.source])
+
+
+@rewrites(ops.Div)
+def divide_as_multiply(graph: Graph, node: Node, op: ops.Div) -> bool:
+    found = affine_of(node)
+    if found:
+        product = ops.Mul(fused_activation_function=op.fused_activation_function)
+        become(graph, node, product, found.source, found.scale)
+    return bool(found)
+
+
+@rewrites(*KINDS)
+def merge_chain(graph: Graph, node: Node, op: Op) -> bool:
+    """Any run of affine ops takes one MUL and one ADD at most."""
+    whole = affine_of(node)
+    chain = [node]
+    while whole and len(chain) < 3:
+        before = private_producer(graph, whole.source)
+        step = affine_of(before) if before and not activation_of(before.op) else None
+        if not before or not step:
+            return False
+        largest = max(values.size for values in (step.scale, step.shift, whole.scale, whole.shift))
+        whole, chain = step.then(whole), [before, *chain]
+        if not whole.is_finite or max(whole.scale.size, whole.shift.size) > largest:
+            return False
+        if len(chain) > 2 or not (whole.scales and whole.shifts):
+            _emit(graph, chain, whole)
+            return True
+    return False
+
+
+def _emit(graph: Graph, chain: list[Node], whole: Affine) -> None:
+    emit, activation = merging(graph, *chain), activation_of(chain[-1].op)
+    if whole.shifts:
+        scaled = emit.add(ops.Mul(), whole.source, whole.scale) if whole.scales else whole.source
+        result = emit.add(ops.Add(fused_activation_function=activation), scaled, whole.shift)
+    else:
+        result = emit.add(ops.Mul(fused_activation_function=activation), whole.source, whole.scale)
+    graph.replace(chain[-1], result)

@@ -1,0 +1,218 @@
+"""Folds constant arithmetic and transposes into the weights of a neighbouring op."""
+
+from collections.abc import Callable, Hashable
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Constant, DType, Graph, Node, Op, Shape
+from nnexport.ops.conv import Convolution
+from nnexport.passes.optimizing import affine
+from nnexport.passes.rewriting import (
+    absorb,
+    activation_of,
+    become,
+    indices,
+    is_plain,
+    layers_of,
+    past_reshape,
+    private_producer,
+    rewrites,
+)
+
+# Quantized weights have no scale for each input channel, so factors that differ much would round columns away.
+_WIDEST_SPREAD = 4
+# A shift that moves into a bias cancels against the products, which costs float32 about 1e-7 of its size.
+_LARGEST_SHIFT = 100
+
+
+class Fold(NamedTuple):
+    """A change to one weighted node. Nodes can go on sharing their weights if their folds have equal keys."""
+
+    key: Hashable  # None if the weights stay as they are
+    weights: Callable[[], Array]
+    bias: Array | None  # None if it stays as it is
+    finish: Callable[[], None]  # removes what was folded
+
+
+Planner = Callable[[Graph, Node, ops.WeightedOp, Array, Array], Fold | None]
+
+
+@rewrites(*affine.KINDS)
+def fold_into_producer(graph: Graph, node: Node, op: Op) -> bool:
+    found = affine.affine_of(node)
+    chain = past_reshape(graph, found.source) if found else []
+    return bool(chain) and _fold(graph, chain[0], _following_affine)
+
+
+@rewrites(ops.WeightedOp)
+def fold_into_reader(graph: Graph, node: Node, op: Op) -> bool:
+    return _fold(graph, node, _preceding_affine)
+
+
+@rewrites(ops.FullyConnected)
+def transpose_before_dense(graph: Graph, node: Node, op: Op) -> bool:
+    """Reorder the weight columns once rather than transpose every input."""
+    return _fold(graph, node, _preceding_transpose)
+
+
+@rewrites(ops.Transpose)
+def transpose_after_dense(graph: Graph, node: Node, op: Op) -> bool:
+    chain = past_reshape(graph, node.inputs[0])
+    return bool(chain) and _fold(graph, chain[0], _following_transpose)
+
+
+def _fold(graph: Graph, node: Node, planner: Planner) -> bool:
+    """Fold into `node` and, if its weights change, into all their other readers alike or not at all."""
+
+    def plan(reader: Node) -> Fold | None:
+        if not isinstance(reader.op, ops.WeightedOp) or not is_plain(reader) or reader.inputs[1] is not old:
+            return None
+        constants = reader.op.constants(reader) if old.dtype is DType.FLOAT32 else None
+        return planner(graph, reader, reader.op, *constants) if constants else None
+
+    if not isinstance(node.op, ops.WeightedOp):
+        return False
+    new = old = node.inputs[1]
+    own = plan(node)
+    if not own:
+        return False
+    folds = {node: own}
+    if own.key is not None:
+        if graph.first_reader(old) is not node:
+            return False  # the first reader decides for all, which keeps the work linear
+        for reader in graph.readers(old)[1:]:
+            other = plan(reader)
+            if not other or other.key != own.key:
+                return False
+            folds[reader] = other
+        new = Constant.of(own.weights(), old.name)
+    for reader, fold in folds.items():
+        assert isinstance(reader.op, ops.WeightedOp)
+        bias = reader.op.bias(reader.inputs)
+        if fold.bias is not None:
+            bias = Constant.of(fold.bias, bias.name if bias else "")
+        graph.rewire(reader, inputs=reader.op.with_constants(reader, new, bias))
+        fold.finish()
+    return True
+
+
+def _following(graph: Graph, node: Node) -> tuple[list[Node], Node | None]:
+    """The node with any RESHAPE that alone reads it, and the only reader of those."""
+    reader = graph.only_reader(node.output)
+    if reader and isinstance(reader.op, ops.Reshape):
+        return [node, reader], graph.only_reader(reader.output)
+    return [node], reader
+
+
+def _per_channel(values: Array, shape: Shape, channels: int) -> Array | None:
+    """One value for each channel, if that is how `values` broadcast over `shape` read as rows of `channels`."""
+    if values.size == 1:
+        return np.full(channels, values.item(), np.float32)
+    if values.size != channels or channels not in values.shape:
+        return None
+    trailing = values.ndim - 1 - values.shape.index(channels)
+    return values.reshape(-1) if prod(shape[len(shape) - trailing :]) == 1 else None
+
+
+def _following_affine(graph: Graph, node: Node, op: ops.WeightedOp, weights: Array, bias: Array) -> Fold | None:
+    chain, reader = _following(graph, node)
+    found = affine.affine_of(reader) if reader else None
+    if not reader or not found:
+        return None
+    scale, shift = (_per_channel(values, reader.output.shape, len(bias)) for values in (found.scale, found.shift))
+    if scale is None or shift is None:
+        return None
+    activation = activation_of(reader.op)
+    if op.fused_activation_function:
+        if op.fused_activation_function is not ops.Activation.RELU or activation or found.shifts or scale.min() <= 0:
+            return None
+        activation = ops.Activation.RELU  # it commutes with positive factors
+
+    def finish() -> None:
+        node.op = op.replace(fused_activation_function=activation)
+        absorb(graph, chain, reader)
+
+    key = (op.code, scale.tobytes()) if found.scales else None
+    return Fold(key, lambda: op.scale_outputs(weights, scale), bias * scale + shift, finish)
+
+
+def _preceding_affine(graph: Graph, node: Node, op: ops.WeightedOp, weights: Array, bias: Array) -> Fold | None:
+    x = node.inputs[op.data_input]
+    before = private_producer(graph, x)
+    found = affine.affine_of(before) if before and not activation_of(before.op) and x.rank else None
+    if not before or not found or (isinstance(op, ops.FullyConnected) and weights.shape[1] % x.shape[-1]):
+        return None
+    if any(values.size > 1 and values.shape[-1] != values.size for values in (found.scale, found.shift)):
+        return None
+    scale, shift = (np.broadcast_to(values.reshape(-1), x.shape[-1:]) for values in (found.scale, found.shift))
+    if np.abs(scale).max() > _WIDEST_SPREAD * np.abs(scale).min():
+        return None
+    if found.shifts:
+        if _reads_padding(node):
+            return None
+        terms = op.as_matrices(node, op.scale_inputs(node, weights, shift))
+        if np.abs(terms).sum(axis=-1).max() > _LARGEST_SHIFT:
+            return None
+        bias = bias + terms.sum(axis=-1, dtype=np.float64).reshape(-1)
+
+    def finish() -> None:
+        node.layers = layers_of(node, before)
+        graph.set_input(node, op.data_input, found.source)
+        graph.remove(before)
+
+    key = (op.code, scale.tobytes()) if found.scales else None
+    return Fold(key, lambda: op.scale_inputs(node, weights, scale), bias if found.shifts else None, finish)
+
+
+def _reads_padding(node: Node) -> bool:
+    """Whether the op makes up zeros, which a shift of its operand does not reach."""
+    op = node.op
+    if not isinstance(op, Convolution):
+        return isinstance(op, ops.TransposeConv)
+    axes = zip(node.inputs[0].shape[1:3], op.window(node.inputs[1]), (op.stride_h, op.stride_w))
+    return any(any(op.padding.amounts(*axis)) for axis in axes)
+
+
+def _row_order(transpose: Node, width: int) -> Array | None:
+    """Where each value in a row of the result comes from, if the transpose moves values only within rows."""
+    assert isinstance(transpose.op, ops.Transpose)
+    shape, order = transpose.inputs[0].shape, transpose.op.permutation(transpose.inputs)
+    first_moved = next((axis for axis, source in enumerate(order) if axis != source), len(order))
+    if width % prod(shape[first_moved:]):
+        return None
+    positions = np.arange(width).reshape(-1, *shape[first_moved:])
+    return positions.transpose(0, *(axis - first_moved + 1 for axis in order[first_moved:])).reshape(-1)
+
+
+def _preceding_transpose(graph: Graph, node: Node, op: ops.WeightedOp, weights: Array, bias: Array) -> Fold | None:
+    chain = past_reshape(graph, node.inputs[0])
+    if not chain or not isinstance(chain[0].op, ops.Transpose) or not isinstance(op, ops.FullyConnected):
+        return None
+    order = _row_order(chain[0], weights.shape[1])
+    if order is None:
+        return None
+
+    def finish() -> None:
+        become(graph, chain[-1], ops.Reshape(), chain[0].inputs[0], indices(node.inputs[0].shape))
+        if len(chain) > 1:
+            chain[1].layers = layers_of(*chain)
+            graph.remove(chain[0])
+
+    return Fold(order.tobytes(), lambda: weights.take(np.argsort(order), axis=1), None, finish)
+
+
+def _following_transpose(graph: Graph, node: Node, op: ops.WeightedOp, weights: Array, bias: Array) -> Fold | None:
+    _, reader = _following(graph, node)
+    if not reader or not isinstance(reader.op, ops.Transpose) or not isinstance(op, ops.FullyConnected):
+        return None
+    order = _row_order(reader, len(weights))
+    if order is None:
+        return None
+
+    def finish() -> None:
+        become(graph, reader, ops.Reshape(), reader.inputs[0], indices(reader.output.shape))
+
+    return Fold(order.tobytes(), lambda: weights[order], bias[order] if op.bias(node.inputs) else None, finish)

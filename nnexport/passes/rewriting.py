@@ -1,0 +1,126 @@
+"""Runs rewrites over a graph, and the edits that many of them share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Constant, Emitter, Graph, Node, Op, Tensor
+
+Edit = Callable[[Graph, Node, Any], bool]  # takes the graph, a node and the node's op; tells whether it applied
+
+
+class Rewrite(NamedTuple):
+    """An edit that is tried on each node of some kinds of op. It applies, or declines and changes nothing."""
+
+    kinds: tuple[type[Op], ...]
+    edit: Edit
+
+
+def rewrites(*kinds: type[Op]) -> Callable[[Edit], Rewrite]:
+    return lambda edit: Rewrite(kinds, edit)
+
+
+def sweep(graph: Graph, rules: Sequence[Rewrite]) -> bool:
+    """Apply `rules` from the inputs to the outputs, and tell whether any did.
+
+    A rewrite is anchored at the last node that it matches, and whatever then yields that node's result is tried again.
+    So one sweep collapses a chain of any length.
+    """
+    edits: dict[type[Op], list[Edit]] = {}
+    changed = False
+    pending = graph.nodes[::-1]
+    with np.errstate(all="ignore"):
+        while pending:
+            node = pending.pop()
+            kind = type(node.op)
+            if kind not in edits:
+                edits[kind] = [rule.edit for rule in rules if issubclass(kind, rule.kinds)]
+            if not edits[kind] or node not in graph or not is_plain(node):
+                continue
+            inputs, result = node.inputs, node.output
+            if any(edit(graph, node, node.op) for edit in edits[kind]):
+                changed = True
+                release(graph, inputs)
+                if producer := graph.producer(result):
+                    pending.append(producer)
+    return changed
+
+
+def is_plain(node: Node) -> bool:
+    """Whether passes may touch the node: its op is understood, and nothing about it is quantized."""
+    tensors = (*node.inputs, *node.outputs)
+    return not isinstance(node.op, ops.Opaque) and not any(t.quantization or t.is_variable for t in tensors)
+
+
+def has_effects(node: Node) -> bool:
+    """Whether the node may write state, so that it matters even if nothing reads its results."""
+    return not node.outputs or any(tensor.is_variable for tensor in node.inputs)
+
+
+def is_dead(graph: Graph, node: Node) -> bool:
+    return not any(graph.is_used(tensor) for tensor in node.outputs) and not has_effects(node)
+
+
+def release(graph: Graph, tensors: Iterable[Tensor]) -> None:
+    """Remove the nodes that served only to compute `tensors`, so that they no longer count as readers."""
+    pending = list(tensors)
+    while pending:
+        producer = graph.producer(pending.pop())
+        if producer and is_dead(graph, producer):
+            graph.remove(producer)
+            pending += producer.inputs
+
+
+def producer_of(graph: Graph, tensor: Tensor, kind: type[Op] = Op) -> Node | None:
+    """The plain node of that kind of op which computes `tensor`."""
+    node = graph.producer(tensor)
+    return node if node and isinstance(node.op, kind) and is_plain(node) else None
+
+
+def private_producer(graph: Graph, tensor: Tensor, kind: type[Op] = Op) -> Node | None:
+    """The same, provided that only one node sees `tensor`, which may therefore change or vanish."""
+    return producer_of(graph, tensor, kind) if graph.only_reader(tensor) else None
+
+
+def past_reshape(graph: Graph, tensor: Tensor) -> list[Node]:
+    """The private producer of `tensor`; if that is a RESHAPE, its own private producer and then the RESHAPE."""
+    last = private_producer(graph, tensor)
+    if last and isinstance(last.op, ops.Reshape):
+        first = private_producer(graph, last.inputs[0])
+        return [first, last] if first else []
+    return [last] if last else []
+
+
+def layers_of(*nodes: Node) -> tuple[str, ...]:
+    layers = nodes[0].layers
+    for node in nodes[1:]:
+        layers += tuple(name for name in node.layers if name not in layers)
+    return layers
+
+
+def absorb(graph: Graph, chain: Sequence[Node], node: Node) -> None:
+    """Remove `node`, whose work the first node of `chain` has taken on; the last one now yields its result."""
+    chain[0].layers = layers_of(chain[0], node)
+    graph.remove(node)
+    graph.rewire(chain[-1], outputs=node.outputs)
+
+
+def merging(graph: Graph, *nodes: Node) -> Emitter:
+    """An emitter for ops that do the work of all of `nodes`."""
+    return Emitter(graph, nodes[-1].name, layers_of(*nodes))
+
+
+def become(graph: Graph, node: Node, op: Op, *inputs: Tensor | Array) -> None:
+    """Give the node another op and other inputs that yield the same result."""
+    node.op = op
+    graph.rewire(node, inputs=[value if isinstance(value, Tensor) else Constant.of(value) for value in inputs])
+
+
+def indices(values: Any) -> Array:
+    return np.array(values, np.int32)
+
+
+def activation_of(op: Op) -> ops.Activation:
+    return op.fused_activation_function if isinstance(op, ops.Fusing) else ops.Activation.NONE
