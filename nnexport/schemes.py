@@ -107,7 +107,7 @@ class Scheme(NamedTuple):
     search: SearchProps
     gate: GateProps
     stated: frozenset[str]  # the keys that the user set
-    text: str  # the name and those keys
+    items: tuple[str, ...]  # those keys, as key=value
 
     @property
     def dtype(self) -> DType:
@@ -116,6 +116,11 @@ class Scheme(NamedTuple):
     @property
     def needs_data(self) -> bool:
         return self.name in _ACTIVATIONS
+
+    @property
+    def high(self) -> DType | None:
+        """The wider activation type, if the scheme chooses between two."""
+        return self.search.high if self.name == "mixed" and not self.search.max_bytes else None
 
     @property
     def io(self) -> DType | None:
@@ -130,7 +135,7 @@ class Scheme(NamedTuple):
         return self.gate.max_mae
 
     def __str__(self) -> str:
-        return self.text
+        return " | ".join([self.name, *self.items])
 
 
 def parse_scheme(text: str) -> Scheme:
@@ -154,7 +159,7 @@ def parse_scheme(text: str) -> Scheme:
         loaded.get(SearchProps, SearchProps()),
         loaded[GateProps],
         stated,
-        " | ".join([name, *(f"{key}={value}" for key, value in pairs.items() if key in stated)]),
+        tuple(f"{key}={value}" for key, value in pairs.items() if key in stated),
     )
 
 

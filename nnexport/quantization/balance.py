@@ -1,0 +1,58 @@
+"""Evens out the channels of each activation, so that one scale suits them all. The rewrite is exact in float."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Channels, Constant, Graph, Node, Tensor
+from nnexport.quantization.calibration import Extremes
+from nnexport.quantization.channels import UNSCALED, channel_classes
+
+SUFFIX = ":balanced"
+P = dict(alpha=0.8, floor=1e-3)
+
+
+def choose_factors(graph: Graph, extremes: Mapping[Tensor, Extremes], pinned: Collection[Tensor]) -> dict[Tensor, Array]:
+    """What to divide each channel by. No factor is above 1, and no channel grows past its tensor's widest."""
+    classes = channel_classes(graph, pinned)
+    needs = np.zeros(1 + max((int(labels.max()) for labels in classes.values()), default=0), np.float32)
+    for tensor, labels in classes.items():
+        reach = np.maximum(-extremes[tensor].low, extremes[tensor].high)
+        if reach.max() > 0:
+            np.maximum.at(needs, labels, reach / reach.max())
+    factors = np.maximum(needs, P["floor"]) ** P["alpha"]
+    factors[UNSCALED] = 1
+    return {tensor: factors[labels] for tensor, labels in classes.items() if (factors[labels] != 1).any()}
+
+
+def rescale(graph: Graph, factors: Mapping[Tensor, Array]) -> dict[Tensor, Tensor]:
+    """Divide tensors by their factors, in place, and give the new tensor for each."""
+    for node in graph.nodes:
+        rule = node.op.channel_rule(node)
+        if isinstance(node.op, ops.WeightedOp):
+            _rescale_weights(graph, node, node.op, factors.get(node.operands[0]), factors.get(node.output))
+        elif rule is Channels.KEEPS and node.output in factors:
+            for index, tensor in enumerate(node.inputs):
+                if isinstance(tensor, Constant) and index not in node.op.parameter_inputs:
+                    graph.set_input(node, index, Constant.of(tensor.data / factors[node.output]))
+    renamed = {tensor: replace(tensor, name=graph.unique_name(tensor.name + SUFFIX)) for tensor in factors}
+    for node in graph.nodes:
+        inputs, outputs = ([renamed.get(tensor, tensor) for tensor in side] for side in (node.inputs, node.outputs))
+        graph.rewire(node, inputs=inputs, outputs=outputs)
+    return renamed
+
+
+def _rescale_weights(graph: Graph, node: Node, op: ops.WeightedOp, before: Array | None, after: Array | None) -> None:
+    constants = op.constants(node)
+    if constants is None or (before is None and after is None):
+        return
+    weights, bias = constants
+    if before is not None:
+        weights = op.scale_inputs(node, weights, before)
+    if after is not None:
+        weights, bias = op.scale_outputs(weights, 1 / after), bias / after
+    new_bias = Constant.of(bias) if op.bias(node.inputs) else None
+    graph.rewire(node, inputs=op.with_constants(node, Constant.of(weights), new_bias))

@@ -1,0 +1,72 @@
+"""Watches the float model's activations on real records."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nnexport import progress
+from nnexport.errors import DataError
+from nnexport.graph import Array, Constant, DType, Graph, Tensor
+from nnexport.quantization.interval import Interval
+from nnexport.runtime import Runner
+
+Feed = tuple[Array, ...]
+
+
+class Extremes(NamedTuple):
+    """The least and greatest value seen in each channel (the last axis) of a tensor, zero included."""
+
+    low: Array
+    high: Array
+
+    @property
+    def overall(self) -> Interval:
+        return Interval(float(self.low.min(initial=0)), float(self.high.max(initial=0)))
+
+    def clipped(self, bounds: Interval) -> "Extremes":
+        return Extremes(np.maximum(self.low, min(bounds.low, 0)), np.minimum(self.high, max(bounds.high, 0)))
+
+
+def activations(graph: Graph) -> list[Tensor]:
+    return [
+        tensor
+        for tensor in graph.tensors
+        if tensor.dtype is DType.FLOAT32 and not isinstance(tensor, Constant) and not tensor.is_variable
+    ]
+
+
+def observe(graph: Graph, feeds: Iterable[Feed]) -> Iterator[dict[Tensor, Array]]:
+    """The value of every activation, feed by feed."""
+    watched = graph.copy()
+    watched.signature = None
+    watched.outputs = [tensor for tensor in activations(graph) if graph.producer(tensor)]
+    runner = Runner(watched) if watched.outputs else None
+    for feed in feeds:
+        inputs = {tensor: value for tensor, value in zip(graph.inputs, feed) if tensor.dtype is DType.FLOAT32}
+        yield inputs | dict(zip(watched.outputs, runner.run(feed) if runner else ()))
+
+
+def calibrate(graph: Graph, feeds: Iterable[Feed], count: int | None = None) -> dict[Tensor, Extremes]:
+    """One pass over the feeds, in memory that does not depend on their number, with a result that ignores their order."""
+    lows = {tensor: np.zeros(tensor.shape, np.float32) for tensor in activations(graph)}
+    highs = {tensor: np.zeros(tensor.shape, np.float32) for tensor in lows}
+    # Element by element, which is many times quicker than reducing each record to its channels.
+    for values in observe(graph, progress.track(feeds, "calibrating", count)):
+        for tensor, value in values.items():
+            np.minimum(lows[tensor], value, out=lows[tensor])
+            np.maximum(highs[tensor], value, out=highs[tensor])
+    extremes = {}
+    for tensor in lows:
+        low, high = by_channel(lows[tensor]).min(axis=0), by_channel(highs[tensor]).max(axis=0)
+        if not np.isfinite([low, high]).all():
+            raise DataError(
+                f"layer {graph.producer(tensor)} gives NaN or infinity on the calibration data",
+                fix="check the data, its preprocessing and the layer's weights",
+            )
+        extremes[tensor] = Extremes(low, high)
+    return extremes
+
+
+def by_channel(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1] if values.ndim else 1)

@@ -1,0 +1,56 @@
+"""A plan says which types each op gets. It is all that a solver varies."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nnexport import ops
+from nnexport.graph import Constant, DType, Graph, Node, Target
+
+
+class Precision(NamedTuple):
+    dtype: DType  # of the activations
+    weights: DType
+    per_channel: bool
+
+    @staticmethod
+    def of(dtype: DType, per_channel: bool = True) -> "Precision":
+        """`dtype` with the weights that usually go with it."""
+        if dtype in (DType.FLOAT32, DType.UINT8):
+            return Precision(dtype, dtype, per_channel=False)
+        return Precision(dtype, DType.INT8, per_channel)
+
+
+FLOAT = Precision.of(DType.FLOAT32)
+
+
+class Plan(NamedTuple):
+    default: Precision
+    io: DType | None  # None: int8 where the op at the boundary is int8, else int16
+    exceptions: Mapping[str, Precision] = {}  # by node name
+    target: Target = Target.LITERT
+    max_op_versions: Mapping[str, int] = {}
+
+    def precision(self, graph: Graph, node: Node) -> Precision:
+        return self.exceptions.get((capped_node(graph, node) or node).name, self.default)
+
+    def changed(self, exceptions: Mapping[str, Precision]) -> "Plan":
+        merged = {**self.exceptions, **exceptions}
+        return self._replace(exceptions={name: chosen for name, chosen in merged.items() if chosen != self.default})
+
+
+def capped_node(graph: Graph, node: Node) -> Node | None:
+    """The node whose result `node` only caps at a constant. The two count as one op, since the cap is usually free."""
+    if isinstance(node.op, ops.Minimum) and isinstance(node.inputs[1], Constant):
+        capped = node.inputs[0]
+        if graph.only_reader(capped) is node and capped.shape == node.output.shape:
+            return graph.producer(capped)
+    return None
+
+
+def plannable(graph: Graph) -> list[Node]:
+    """The nodes that a plan can name: those that work on real values, caps aside."""
+    return [node for node in graph.nodes if computes_on_floats(node) and not capped_node(graph, node)]
+
+
+def computes_on_floats(node: Node) -> bool:
+    return any(tensor.dtype is DType.FLOAT32 for tensor in node.operands)

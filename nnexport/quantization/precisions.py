@@ -1,0 +1,83 @@
+"""Turns the scheme and the overrides into a precision for each node that the target can run."""
+
+from nnexport import ops
+from nnexport.errors import NotSupportedError, UsageError, listing, place, suggest, warn
+from nnexport.graph import DType, Graph, Node
+from nnexport.quantization.overrides import Pins
+from nnexport.quantization.plan import FLOAT, Plan, Precision, plannable
+from nnexport.quantization.recipe import Recipe
+
+
+class Precisions:
+    def __init__(self, recipe: Recipe, pins: Pins) -> None:
+        self.recipe = recipe
+        self.pins = pins
+        scheme = recipe.scheme
+        self.default = Precision(scheme.dtype, scheme.weights, scheme.granularity == "channel")
+
+    def dtypes(self, node: Node) -> tuple[DType, ...]:
+        """The activation types that a plan may give `node`."""
+        if pinned := self.pins.of(node).dtype:
+            return (pinned,)
+        return (self.default.dtype, self.recipe.high) if self.recipe.high else (self.default.dtype,)
+
+    def of(self, node: Node, dtype: DType | None = None, weights: DType | None = None) -> Precision:
+        """The node's precision if a solver would like these types for it. The user's overrides win."""
+        pinned = self.pins.of(node)
+        dtype = pinned.dtype or dtype or self.default.dtype
+        if dtype is DType.FLOAT32 and (pinned.dtype or self.recipe.scheme.needs_data):
+            return FLOAT
+        if dtype is DType.UINT8:
+            return Precision.of(dtype)
+        usual = self.default if self.default.dtype is not DType.UINT8 else Precision.of(dtype)
+        if not isinstance(node.op, ops.WeightedOp):
+            return usual._replace(dtype=dtype)
+        per_channel = pinned.granularity == "channel" if pinned.granularity else usual.per_channel
+        wanted = Precision(dtype, pinned.weights or weights or usual.weights, per_channel)
+        if wanted.weights is DType.INT4 and not pinned.weights and self._unsupported(node, wanted):
+            return wanted._replace(weights=DType.INT8)
+        return wanted
+
+    def plan(self, graph: Graph) -> Plan:
+        """What the user asked for, before any search."""
+        recipe, nodes = self.recipe, plannable(graph)
+        chosen = {node.name: self.of(node) for node in nodes}
+        with place(recipe.config.path):
+            for name in recipe.config.solved.keys() - chosen.keys():
+                raise UsageError(
+                    f"no op is called '{name}' ({suggest(name, chosen)})",
+                    fix="use the model, data and target that the solver had",
+                )
+        for node in nodes:
+            if solved := recipe.config.solved.get(node.name):
+                chosen[node.name] = self._replayed(node, solved)
+            if fault := self._unsupported(node, chosen[node.name]):
+                raise NotSupportedError(f"layer {node}: {fault}", fix="choose another scheme, weight type or target")
+        self._report_missing_int4(nodes, chosen)
+        io = recipe.scheme.io or (None if recipe.high else self.default.dtype)
+        return Plan(self.default, io, {}, recipe.target, recipe.max_op_versions).changed(chosen)
+
+    def _replayed(self, node: Node, solved: Precision) -> Precision:
+        if solved.dtype not in self.dtypes(node) and not self.pins.of(node).dtype:
+            if fault := node.op.unsupported(node, self.recipe.target, solved.dtype):
+                raise NotSupportedError(f"layer {node}: {fault}", fix=f"use --set '{node.label}: dtype={solved.dtype}'")
+        chosen = self.of(node, solved.dtype, solved.weights)
+        takes_granularity = chosen.dtype is solved.dtype and not self.pins.of(node).granularity
+        return chosen._replace(per_channel=solved.per_channel) if takes_granularity else chosen
+
+    def _unsupported(self, node: Node, precision: Precision) -> str | None:
+        if not isinstance(node.op, ops.WeightedOp):
+            return None
+        if precision.weights is DType.FLOAT16:
+            return ops.Dequantize().unsupported(node, self.recipe.target, DType.FLOAT16)
+        return node.op.unsupported_weights(self.recipe.target, *precision)
+
+    def _report_missing_int4(self, nodes: list[Node], chosen: dict[str, Precision]) -> None:
+        weighted = [node for node in nodes if isinstance(node.op, ops.WeightedOp) and self.pins.of(node)[:3] == (None,) * 3]
+        kept = [node for node in weighted if chosen[node.name].weights is DType.INT8]
+        if self.default.weights is not DType.INT4 or not kept:
+            return
+        fault = self._unsupported(kept[0], chosen[kept[0].name]._replace(weights=DType.INT4))
+        if len(kept) == len(weighted):
+            raise NotSupportedError(f"layer {kept[0]}: {fault}", fix="use weights=int8")
+        warn(f"{listing(dict.fromkeys(node.label for node in kept))} keep int8 weights: {fault}")

@@ -1,0 +1,93 @@
+"""The first step of the integer rewrite: give each op its planned type, and convert where types meet."""
+
+from typing import NamedTuple
+
+from nnexport import ops
+from nnexport.errors import NotSupportedError
+from nnexport.graph import Constant, DType, Graph, Node, Tensor, Unquantized
+from nnexport.quantization.plan import Plan, computes_on_floats
+
+
+class Draft(NamedTuple):
+    """A graph whose tensors have their final types, but no scales yet; its constants still hold real values."""
+
+    graph: Graph
+    tensor_origins: dict[Tensor, Tensor]  # the float tensor that each activation or constant operand stands for
+    node_origins: dict[Node, Node]
+
+
+def retype(source: Graph, plan: Plan) -> Draft:
+    return _Retyper(source, plan).run()
+
+
+class _Retyper:
+    def __init__(self, source: Graph, plan: Plan) -> None:
+        self.source = source
+        self.plan = plan
+        self.draft = Draft(source.blank(), {}, {})
+        self.forms: dict[Tensor, dict[DType, Tensor]] = {}  # the first form is the one that the others convert
+        self.boundary = {tensor: self._boundary_type(tensor) for tensor in (*source.outputs, *source.inputs)}
+
+    def run(self) -> Draft:
+        graph = self.draft.graph
+        graph.inputs = [self._new_form(tensor, self.boundary[tensor]) for tensor in self.source.inputs]
+        for node in self.source.nodes:
+            dtype = self._dtype(node)
+            if isinstance(node.op, ops.WeightedOp) and dtype is not DType.FLOAT32 and not node.op.constants(node):
+                raise _needs_float(node, "its weights are computed as the model runs")
+            values = node.inputs if dtype is DType.FLOAT32 else node.operands
+            inputs = [self._form(tensor, dtype, node) if tensor in values else tensor for tensor in node.inputs]
+            outputs = [self._new_form(tensor, dtype) for tensor in node.outputs]
+            self.draft.node_origins[graph.insert(Node(node.op.for_dtype(dtype), inputs, outputs, node.layers))] = node
+        graph.outputs = [self._form(tensor, self.boundary[tensor], None) for tensor in self.source.outputs]
+        return self.draft
+
+    def _dtype(self, node: Node) -> DType:
+        if not computes_on_floats(node):
+            return DType.FLOAT32  # of its result, if that is not an integer
+        dtype = self.plan.precision(self.source, node).dtype
+        if dtype is not DType.FLOAT32 and isinstance(node.op.quantization, Unquantized):
+            raise _needs_float(node, f"it cannot compute in {dtype}")
+        return dtype
+
+    def _boundary_type(self, tensor: Tensor) -> DType:
+        if self.plan.io:
+            return self.plan.io
+        producer = self.source.producer(tensor)
+        neighbours = [producer] if producer else self.source.readers(tensor)
+        return DType.INT8 if all(self._dtype(node) is DType.INT8 for node in neighbours) else DType.INT16
+
+    def _new_form(self, tensor: Tensor, dtype: DType) -> Tensor:
+        """The form at the graph's boundary keeps the tensor's name; elsewhere the first one does."""
+        if tensor.dtype is not DType.FLOAT32 or tensor.is_variable:
+            return tensor
+        forms = self.forms.setdefault(tensor, {})
+        keeps_name = self.boundary[tensor] is dtype if tensor in self.boundary else not forms
+        name = tensor.name if keeps_name else self.draft.graph.unique_name(f"{tensor.name}:{dtype}")
+        forms[dtype] = Tensor(name, tensor.shape, dtype)
+        self.draft.tensor_origins[forms[dtype]] = tensor
+        return forms[dtype]
+
+    def _form(self, tensor: Tensor, dtype: DType, reader: Node | None) -> Tensor:
+        if isinstance(tensor, Constant) and tensor.dtype is DType.FLOAT32 and dtype is not DType.FLOAT32:
+            # Each use gets a tensor of its own, as one constant may need another scale in another role.
+            use = Constant(tensor.name, tensor.shape, dtype, data=tensor.data)
+            self.draft.tensor_origins[use] = tensor
+            return use
+        forms = self.forms.get(tensor)
+        if forms is None:
+            return tensor
+        if dtype not in forms:
+            first = next(iter(forms.values()))
+            if dtype is not DType.FLOAT32 and not ops.Quantize.converts(self.plan.target, first.dtype, dtype):
+                first = first if dtype is DType.INT8 else self._form(tensor, DType.INT8, reader)
+            op = ops.Dequantize() if dtype is DType.FLOAT32 else ops.Quantize()
+            owner = reader or self.source.producer(tensor)
+            self.draft.graph.insert(Node(op, [first], [self._new_form(tensor, dtype)], owner.layers if owner else ()))
+        return forms[dtype]
+
+
+def _needs_float(node: Node, reason: str) -> NotSupportedError:
+    return NotSupportedError(
+        f"layer {node} cannot be quantized: {reason}", fix=f"keep it in float with --set '{node.label}: dtype=float32'"
+    )

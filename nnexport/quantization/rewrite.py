@@ -1,0 +1,93 @@
+"""The rewrite of a float graph into a quantized one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Constant, DType, Graph, Node, Quantization, Target, Tensor
+from nnexport.quantization.interval import Range
+from nnexport.quantization.plan import Plan, Precision, capped_node
+from nnexport.quantization.retype import Draft, retype
+from nnexport.quantization.scales import assign_scales
+from nnexport.quantization.weight_only import compress_weights
+from nnexport.quantization.weights import Use, fits_narrow_accumulator, round_bias, round_weights, weight_parameters
+
+
+class Quantized(NamedTuple):
+    graph: Graph
+    origins: Mapping[Node, Node]  # the float node behind each node but the conversions
+
+
+def quantize(graph: Graph, ranges: Mapping[Tensor, Range], plan: Plan) -> Quantized:
+    """A new graph with the plan's types, its weights rounded to nearest. The arguments are left alone."""
+    draft = retype(graph, plan)
+    _set_scales(draft, assign_scales(draft, ranges))
+    users: dict[tuple[Tensor, Precision], list[Node]] = {}
+    for node, origin in draft.node_origins.items():
+        if isinstance(node.op, ops.WeightedOp) and node.op.constants(node):
+            users.setdefault((node.inputs[1], plan.precision(graph, origin)), []).append(node)
+    for (_, precision), nodes in users.items():
+        if precision.dtype is not DType.FLOAT32:
+            _quantize_weights(draft.graph, nodes, precision, plan)
+        elif precision.weights is not DType.FLOAT32:
+            compress_weights(draft.graph, nodes, precision)
+    for node in draft.graph.nodes:
+        _drop_idle_cap(draft.graph, node)
+    return Quantized(draft.graph, draft.node_origins)
+
+
+def _set_scales(draft: Draft, scales: Mapping[Tensor, Quantization]) -> None:
+    final: dict[Tensor, Tensor] = {}
+    for tensor, parameters in scales.items():
+        if isinstance(tensor, Constant):
+            final[tensor] = replace(tensor, quantization=parameters, data=parameters.quantize(tensor.data, tensor.dtype))
+        else:
+            final[tensor] = replace(tensor, quantization=parameters)
+
+    def finished(tensors: list[Tensor]) -> list[Tensor]:
+        return [final.get(tensor, tensor) for tensor in tensors]
+
+    graph = draft.graph
+    graph.inputs, graph.outputs = finished(graph.inputs), finished(graph.outputs)
+    for node in graph.nodes:
+        graph.rewire(node, inputs=finished(node.inputs), outputs=finished(node.outputs))
+
+
+def _quantize_weights(graph: Graph, nodes: list[Node], precision: Precision, plan: Plan) -> None:
+    """`nodes` share their weights, which are stored once with scales that suit them all."""
+    op, uses = nodes[0].op, []
+    assert isinstance(op, ops.WeightedOp)
+    for node in nodes:
+        constants, before, after = op.constants(node), node.operands[0].quantization, node.output.quantization
+        assert constants and before and after
+        weights = constants[0]
+        uses.append(Use(before.scale, after.scale, constants[1]))
+    accumulator, options = DType.INT32, {}
+    if precision.dtype is DType.INT16:
+        if _offers_narrow_accumulator(nodes[0], plan) and fits_narrow_accumulator(op, weights, precision, uses):
+            options = {"quantized_bias_type": DType.INT32}
+        else:
+            accumulator = DType.INT64
+    parameters = weight_parameters(op, weights, precision, uses, accumulator)
+    stored = round_weights(weights, precision.weights, parameters)
+    for node, use in zip(nodes, uses):
+        has_bias = op.bias(node.inputs) or options  # the kernels take the accumulator's type from the bias
+        bias = round_bias(use.bias, use.input_scale, parameters, accumulator) if has_bias else None
+        graph.rewire(node, inputs=op.with_constants(node, stored, bias))
+        node.op = node.op.replace(**options)
+
+
+def _offers_narrow_accumulator(node: Node, plan: Plan) -> bool:
+    """Only these kernels are right with it everywhere. It raises the op's version, and gains nothing on an NPU."""
+    offered = isinstance(node.op, ops.Conv2D | ops.FullyConnected)
+    return offered and plan.target is Target.LITERT and node.op.code not in plan.max_op_versions
+
+
+def _drop_idle_cap(graph: Graph, node: Node) -> None:
+    """A cap at or above the top of the range does nothing that saturation has not done."""
+    caps = node.inputs[-1] if capped_node(graph, node) else None
+    if isinstance(caps, Constant) and caps.quantization and np.all(caps.data == caps.dtype.bounds[1]):
+        graph.substitute(node, node.inputs[:1])

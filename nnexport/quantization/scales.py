@@ -1,0 +1,151 @@
+"""The second step of the integer rewrite: a scale for each activation that obeys every op's rule."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+
+from nnexport import ops
+from nnexport.graph import Constant, DType, Fixed, Node, Quantization, Ratio, Shared, Tensor
+from nnexport.quantization.interval import Interval, Range
+from nnexport.quantization.retype import Draft
+from nnexport.quantization.weights import least_output_scale
+
+_QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16)
+_MARGIN = 1.01  # keeps a corrected ratio inside its bound after rounding to float32
+_MOST_SWEEPS = 16
+_UNROLLED = 4  # this many uses of the same weights are taken for the steps of a recurrence
+
+
+@dataclass(eq=False)
+class _Group:
+    """Tensors that have the same parameters."""
+
+    members: list[Tensor]
+    interval: Interval
+    pinned: bool
+
+    @property
+    def scale(self) -> float:
+        return self.interval.scale(self.members[0].dtype)
+
+    def widen(self, factor: float) -> None:
+        dtype = self.members[0].dtype
+        self.interval = Interval.covered_by(self.interval.parameters(dtype), dtype).times(factor * _MARGIN)
+
+
+def assign_scales(draft: Draft, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Quantization]:
+    """The parameters of each integer tensor but weights and biases. Adds a QUANTIZE where rules contradict."""
+    scales = _Scales(draft, ranges)
+    for node in draft.graph.nodes:
+        scales.obey_rule(node)
+    scales.tie_unrolled_steps()
+    scales.obey_ratios()
+    return {tensor: group.interval.parameters(tensor.dtype) for tensor, group in scales.groups.items()}
+
+
+class _Scales:
+    def __init__(self, draft: Draft, ranges: Mapping[Tensor, Range]) -> None:
+        self.graph = draft.graph
+        self.origins = draft.tensor_origins
+        self.groups: dict[Tensor, _Group] = {}
+        for tensor, origin in self.origins.items():
+            if tensor.dtype in _QUANTIZED and isinstance(tensor, Constant):
+                self.groups[tensor] = _Group([tensor], Interval.of(tensor.data), pinned=False)
+            elif tensor.dtype in _QUANTIZED:
+                self.groups[tensor] = _Group([tensor], ranges[origin].for_dtype(tensor.dtype), ranges[origin].pinned)
+
+    def obey_rule(self, node: Node) -> None:
+        rule, result = node.op.quantization, self.groups.get(node.output)
+        if result is None:
+            return
+        if isinstance(rule, Fixed):
+            result.interval = Interval.covered_by(rule.parameters(node.output.dtype), node.output.dtype)
+            result.pinned = True
+        elif isinstance(rule, Shared):
+            self._share(node)
+        elif isinstance(node.op, ops.Quantize) and node.dtype.bits == node.output.dtype.bits:
+            self._join(node.inputs[0], node.output)  # between int8 and uint8, so nothing need be lost
+
+    def _share(self, node: Node) -> None:
+        for other in node.outputs[1:]:
+            self._join(node.output, other)
+        operands = list(dict.fromkeys(node.operands))
+        variables = [tensor for tensor in operands if not isinstance(tensor, Constant)]
+        for tensor in operands:
+            if isinstance(tensor, Constant) and variables:
+                self.groups[tensor].interval = Interval(0, 0)  # the result's range holds all of it that matters
+        for tensor in operands:
+            if not self._can_join(node, tensor, alone=len(variables) == 1):
+                tensor = self._requantize(node, tensor)
+            self._join(tensor, node.output)
+
+    def _can_join(self, node: Node, operand: Tensor, alone: bool) -> bool:
+        own, result = self.groups[operand], self.groups[node.output]
+        if own.pinned and result.pinned:
+            return own.interval == result.interval
+        if own.pinned:
+            only_moves = len(node.operands) == 1
+            return only_moves or (alone and own.interval.hull(result.interval).width <= _MARGIN * own.interval.width)
+        if isinstance(operand, Constant) or self.graph.only_reader(operand):
+            return True
+        # Its other readers would lose more than a bit.
+        return not result.pinned and result.interval.width <= 2 * own.interval.width
+
+    def _requantize(self, node: Node, operand: Tensor) -> Tensor:
+        copy = Tensor(self.graph.unique_name(f"{operand.name}:rescaled"), operand.shape, operand.dtype)
+        self.graph.insert(Node(ops.Quantize(), [operand], [copy], node.layers))
+        self.graph.rewire(node, inputs=[copy if tensor is operand else tensor for tensor in node.inputs])
+        self.groups[copy] = _Group([copy], self.groups[operand].interval, pinned=False)
+        self.origins[copy] = self.origins[operand]
+        return copy
+
+    def _join(self, first: Tensor, second: Tensor) -> None:
+        small, large = sorted((self.groups[first], self.groups[second]), key=lambda group: len(group.members))
+        if small is large:
+            return
+        if not large.pinned:
+            large.interval = small.interval if small.pinned else large.interval.hull(small.interval)
+        large.pinned |= small.pinned
+        large.members += small.members
+        self.groups.update(dict.fromkeys(small.members, large))
+
+    def tie_unrolled_steps(self) -> None:
+        """Give the steps one input scale, so that they share one bias and its scales as they share the weights."""
+        readers: dict[tuple[Tensor, DType], list[Tensor]] = {}
+        for node in self.graph.nodes:
+            if isinstance(node.op, ops.WeightedOp) and node.dtype in _QUANTIZED:
+                readers.setdefault((node.inputs[1], node.dtype), []).append(node.operands[0])
+        for inputs in readers.values():
+            free = [tensor for tensor in inputs if not self.groups[tensor].pinned]
+            if len(free) >= _UNROLLED:
+                widest = max(self.groups[tensor].interval.width for tensor in free)
+                alike = [tensor for tensor in free if 4 * self.groups[tensor].interval.width >= widest]
+                for tensor in alike:
+                    self._join(alike[0], tensor)
+
+    def obey_ratios(self) -> None:
+        """Scales only ever grow, which costs precision where it is not needed and never clips a value."""
+        nodes = [node for node in self.graph.nodes if node.output in self.groups and node.dtype in _QUANTIZED]
+        bounds = [(self.groups[node.output], ratio) for node in nodes for ratio in self._ratios(node)]
+        for _ in range(_MOST_SWEEPS):
+            if not any([self._obey(*bound) for bound in bounds]):  # noqa: C419 (every bound must be visited)
+                return
+            bounds.reverse()  # a grown result is passed on forwards, a grown operand backwards
+
+    def _ratios(self, node: Node) -> list[Ratio]:
+        ratios = node.op.ratios(node, node.dtype)
+        if isinstance(node.op, ops.WeightedOp) and (least := least_output_scale(node)):
+            return [*ratios, Ratio(tuple(node.operands), 0, 1 / least)]
+        return ratios
+
+    def _obey(self, result: _Group, ratio: Ratio) -> bool:
+        operands = [self.groups[tensor] for tensor in ratio.inputs]
+        found = prod(group.scale for group in operands) / result.scale
+        free = [group for group in operands if not group.pinned and group is not result]
+        if found * 1.001 > ratio.high and not result.pinned and result not in operands:
+            result.widen(found / ratio.high)
+        elif found < ratio.low * 1.001 and free:
+            min(free, key=lambda group: group.scale).widen(ratio.low / found)
+        else:
+            return False
+        return True

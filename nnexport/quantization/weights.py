@@ -1,0 +1,102 @@
+"""Scales for weights and biases, chosen so that no bias saturates and no accumulator overflows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Constant, DType, Node, Quantization
+from nnexport.quantization.interval import Interval
+from nnexport.quantization.plan import Precision
+
+_LEAST_RESCALE = 2.0**-30  # below this, XNNPACK refuses the model and the int16 kernels miscompute
+_MOST_RESCALE = 200.0  # XNNPACK refuses 256
+_HARMLESS_RESCALE = 2.0**-14  # a weight step this small moves an int16 result by about one step
+_SUM_LIMITS = {DType.INT32: 0.95 * 2**31, DType.INT64: 2.0**38}
+_INT4_CLIPS = np.linspace(0.5, 1, 11, dtype=np.float32)
+
+
+class Use(NamedTuple):
+    """One op's view of its weights: the activation scales on either side, and its real bias."""
+
+    input_scale: float
+    output_scale: float
+    bias: Array
+
+
+def least_output_scale(node: Node) -> float:
+    """The finest result that the kernels accept, as a multiple of the input's scale."""
+    weights = node.inputs[1]
+    return float(np.abs(weights.data).max()) / 127 / (_MOST_RESCALE / 18.2) if isinstance(weights, Constant) else 0
+
+
+def weight_bounds(dtype: DType) -> tuple[int, int]:
+    """Signed weights leave out the least value, which the kernels' paired products could overflow on."""
+    low, high = dtype.bounds
+    return (-high if low else 0), high
+
+
+def weight_parameters(
+    op: ops.WeightedOp, weights: Array, precision: Precision, uses: Sequence[Use] = (), accumulator: DType = DType.INT32
+) -> Quantization:
+    rows = _rows(op, weights)
+    if precision.weights is DType.UINT8:
+        natural = Interval.of(rows).parameters(DType.UINT8)
+        scales, zero_point = natural.scales, natural.zero_point
+    else:
+        scales, zero_point = _symmetric_scales(rows if precision.per_channel else rows.reshape(1, -1), precision), 0
+    for use in uses:
+        least = _least_scales(rows, use, precision.dtype, accumulator)
+        scales = np.maximum(scales, least if scales.size > 1 else least.max())
+    return Quantization.of(np.maximum(scales, 1e-18), zero_point, op.quantization.channel_axis)
+
+
+def fits_narrow_accumulator(op: ops.WeightedOp, weights: Array, precision: Precision, uses: Sequence[Use]) -> bool:
+    """Whether 32 bits hold any int16 sum at no cost in accuracy. Those kernels are some twenty times faster."""
+    scales = weight_parameters(op, weights, precision).scales
+    return all(
+        (
+            _least_scales(_rows(op, weights), use, precision.dtype, DType.INT32)
+            <= np.maximum(scales, _HARMLESS_RESCALE * use.output_scale / use.input_scale)
+        ).all()
+        for use in uses
+    )
+
+
+def round_weights(weights: Array, dtype: DType, parameters: Quantization) -> Constant:
+    stored = np.clip(parameters.quantize(weights, dtype), *weight_bounds(dtype))
+    return Constant("", weights.shape, dtype, parameters, data=stored)
+
+
+def round_bias(bias: Array, input_scale: float, weights: Quantization, dtype: DType) -> Constant:
+    parameters = Quantization.of(weights.scales * np.float32(input_scale))
+    return Constant("", bias.shape, dtype, parameters, data=parameters.quantize(bias, dtype))
+
+
+def _rows(op: ops.WeightedOp, weights: Array) -> Array:
+    axis = op.quantization.channel_axis
+    return np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1)
+
+
+def _symmetric_scales(rows: Array, precision: Precision) -> Array:
+    top = weight_bounds(precision.weights)[1]
+    scales: Array = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / top
+    if precision.weights is not DType.INT4:
+        return scales
+    # With so few steps, clipping the largest weights pays.
+    trials = np.maximum(scales, 1e-18) * _INT4_CLIPS[:, None]
+    errors = [np.square(np.clip(np.rint(rows / s[:, None]), -top, top) * s[:, None] - rows).sum(axis=1) for s in trials]
+    return np.asarray(trials[np.argmin(errors, axis=0), np.arange(len(rows))])
+
+
+def _least_scales(rows: Array, use: Use, dtype: DType, accumulator: DType) -> Array:
+    """For each channel, the scale at which the worst input still fits the accumulator. Near-dead channels need it."""
+    reach = 2.0**15 if dtype is DType.INT16 else 255.0
+    limit = _SUM_LIMITS[accumulator]
+    # Rounding adds at most half a step to a weight, and at most doubles it.
+    added = reach * rows.shape[1] / 2
+    products = reach * np.abs(rows).sum(axis=1, dtype=np.float64)
+    bias = np.abs(use.bias.astype(np.float64)) / use.input_scale
+    fitting = (products + bias) / (limit - added) if added < limit / 2 else (2 * products + bias) / limit
+    return np.asarray(np.maximum(fitting, _LEAST_RESCALE * use.output_scale / use.input_scale))
