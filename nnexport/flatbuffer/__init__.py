@@ -2,6 +2,7 @@
 
 from nnexport.flatbuffer.decoder import Data, StructureError
 from nnexport.flatbuffer.reader import Contents, Subgraph, read, read_contents
+from nnexport.flatbuffer.schema import builtin_codes
 from nnexport.flatbuffer.shapes import with_static_shapes
 from nnexport.flatbuffer.writer import Serialized, write
 
@@ -11,6 +12,7 @@ __all__ = [
     "Serialized",
     "StructureError",
     "Subgraph",
+    "builtin_codes",
     "read",
     "read_contents",
     "with_static_shapes",

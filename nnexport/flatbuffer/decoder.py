@@ -12,7 +12,8 @@ Data = bytes | bytearray | memoryview | mmap
 Table = dict[str, Any]  # an offset field holds its target's position, or 0 if it is absent
 NEWER = "newer fields"  # the key that marks a table with fields that the bindings do not have
 
-_Plan = tuple[int, Table, list[tuple[str, int, Callable[[Any, int], tuple[Any, ...]], bool]]]
+_Reading = tuple[str, int, Callable[[Any, int], tuple[Any, ...]], bool]  # name, place, unpacker, whether an offset
+_Plan = tuple[int, Table, list[_Reading]]
 _UINT32 = struct.Struct("<I").unpack_from
 _INT32 = struct.Struct("<i").unpack_from
 
@@ -106,7 +107,8 @@ class Decoder:
             raise damaged(f"no layout for a {table} table at byte {at}")
         self.spend(size // 2)
         places = struct.unpack_from(f"<{size // 2 - 2}H", self.view, at + 4)
-        layout, extent, fields = schema.layout(table), 4, []
+        layout, extent = schema.layout(table), 4
+        fields: list[_Reading] = []
         for name, field in layout.fields.items():
             if field.slot < len(places) and (place := places[field.slot]):
                 unpacker = struct.Struct(f"<{field.format}")

@@ -66,7 +66,7 @@ def described(code: str, table: str | None, values: Values) -> Op | None:
             return None
         options = layout.defaults | dict(values)
     try:
-        return kind(**{name: convert(options[name]) for name, convert in _converters(kind).items()})
+        return kind(**{name: convert(options[name]) for name, convert in _converters(code).items()})
     except ValueError:
         return None
 
@@ -92,7 +92,9 @@ def _value(decoder: Decoder, field: schema.Field, stored: Any) -> Any:
 
 
 @cache
-def _converters(kind: type[Op]) -> dict[str, Callable[[Any], Any]]:
+def _converters(code: str) -> dict[str, Callable[[Any], Any]]:
+    """For each option, what turns a stored value into the type of the op's field."""
+    kind = Op.registry[code]
     hints = {name: hint for base in reversed(kind.__mro__[:-1]) for name, hint in base.__annotations__.items()}
 
     def converter(hint: Any) -> Callable[[Any], Any]:

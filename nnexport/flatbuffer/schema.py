@@ -73,6 +73,10 @@ def names(enum: str) -> dict[int, str]:
     return {value: name for name, value in numbers(enum).items()}
 
 
+def builtin_codes() -> list[str]:
+    return list(numbers("BuiltinOperator"))
+
+
 def _binding(name: str) -> dict[str, Any]:
     """One generated module. Importing it by name would run the package's `__init__`, which loads some 190 of them."""
     package = find_spec("tflite")

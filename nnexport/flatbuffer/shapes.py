@@ -18,11 +18,13 @@ _INDEX_TYPES = (DType.INT32, DType.INT64)
 
 
 def with_static_shapes(stored: Subgraph, input_shapes: Mapping[Tensor, Shape] | None = None) -> Subgraph:
-    """A copy in which open sizes follow from the inputs' and shape arithmetic is folded.
+    """The subgraph, or a copy in which open sizes follow from the inputs' and shape arithmetic is folded.
 
     An op that reads a tensor whose size only a run can tell becomes opaque, so that nothing relies on a placeholder.
     Sizes that the file fixes are kept even where they are wrong: judging them is the verifier's job.
     """
+    if not (stored.open_axes or input_shapes or any(map(_may_fold, stored.graph.nodes))):
+        return stored
     resolver = _Resolver(stored)
     graph = resolver.result.graph
     for tensor in stored.graph.inputs:
@@ -32,6 +34,10 @@ def with_static_shapes(stored: Subgraph, input_shapes: Mapping[Tensor, Shape] | 
             resolver.add(node)
     graph.outputs = [resolver.tensors.get(tensor, tensor) for tensor in stored.graph.outputs]
     return resolver.result
+
+
+def _may_fold(node: Node) -> bool:
+    return node.output.dtype in _INDEX_TYPES or not node.output.shape or isinstance(node.op, Opaque)
 
 
 class _Resolver:
@@ -78,7 +84,8 @@ class _Resolver:
     def _outputs(self, op: Op, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         open_axes = self.stored.open_axes
         # An empty shape also stands for an unknown one, and old converters give no signature to tell by.
-        if not any(tensor in open_axes or not tensor.shape for tensor in node.outputs):
+        is_open = any(tensor in open_axes or not tensor.shape for tensor in node.outputs)
+        if not is_open and all(old.shape == new.shape for old, new in zip(node.inputs, inputs)):
             return node.outputs
         try:
             results = op.infer(inputs)

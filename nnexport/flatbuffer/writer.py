@@ -67,7 +67,7 @@ class _Writer:
         by_priority = dict.fromkeys([*graph.inputs, *graph.outputs, *sorted(tensors, key=_is_constant)])
         self.names = dict(zip(by_priority, _unique(tensor.name for tensor in by_priority)))
         self.pool = Pool()
-        self.buffers = {  # buffer 0 is the empty one, which every other tensor names
+        self.buffers: dict[Tensor, int] = {  # buffer 0 is the empty one, which every other tensor names
             tensor: 1 + self.pool.add(Buffer(tensor.data, tensor.dtype))
             for tensor in self.indices
             if isinstance(tensor, Constant) and tensor.data.size

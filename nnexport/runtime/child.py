@@ -26,14 +26,11 @@ class Child:
             stderr=subprocess.DEVNULL,
         )
         self._stop = weakref.finalize(self, _stop, self._process)
-        self.load(program)
-
-    @property
-    def is_alive(self) -> bool:
-        return self._stop.alive
-
-    def load(self, program: Program) -> None:
         self._kernels = program.kernels
+        self._ask(program)
+
+    def restart(self, program: Program) -> None:
+        """Another interpreter in the same process, which saves starting Python again."""
         self._ask(program)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
@@ -70,8 +67,9 @@ def serve() -> None:
     """Answer a program by starting its interpreter, and inputs with its outputs, until the pipe closes."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the kernels print must stay out of the answers
-    while sys.stdin.buffer.peek(1):
-        request = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        request = pickle.load(requests)
         answer: object = None
         try:
             if isinstance(request, Program):

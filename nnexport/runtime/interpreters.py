@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnexport.errors import DataError, Error, NotSupportedError
-from nnexport.graph import Array
+from nnexport.graph import Array, Graph
 from nnexport.runtime.quiet import diverted_stderr
 
 KERNELS = ("xnnpack", "builtin", "reference", "micro", "tensorflow")
@@ -30,6 +30,16 @@ class Program(NamedTuple):
     arena_bytes: int
 
 
+def program_for(graph: Graph, model: bytes | Path, kernels: str) -> Program:
+    """`graph` is what `model` holds. The arena is ample: it has room for every tensor at once, and for scratch."""
+    tensors = graph.tensors
+    arena = 0
+    if kernels == "micro":
+        widest = max((tensor.size for tensor in tensors), default=0)
+        arena = sum(tensor.nbytes + 512 for tensor in tensors) + 8 * widest + 2**20
+    return Program(model, kernels, len(graph.outputs), any(tensor.is_variable for tensor in tensors), arena)
+
+
 def start(program: Program) -> Interpreter:
     return _Micro(program) if program.kernels == "micro" else _LiteRT(program)
 
@@ -37,7 +47,7 @@ def start(program: Program) -> Interpreter:
 def package(kernels: str) -> Any:
     module, requirement = _PACKAGES.get(kernels, ("ai_edge_litert.interpreter", "ai-edge-litert"))
     try:
-        with diverted_stderr():
+        with diverted_stderr():  # TensorFlow logs as it loads
             return import_module(module)
     except ImportError as error:
         raise NotSupportedError(

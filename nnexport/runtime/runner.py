@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from mmap import mmap
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from nnexport.errors import DataError, UsageError, suggest, warn
 from nnexport.files import PathLike, reading
 from nnexport.graph import Array, Constant, Graph, Target, Tensor
 from nnexport.ops import Gather
-from nnexport.runtime.interpreters import KERNELS, Interpreter, Program, start
-from nnexport.verification import Verdict, verify
+from nnexport.runtime.interpreters import KERNELS, Interpreter, program_for, start
+from nnexport.verification import Severity, Verdict, verify
 from nnexport.verification.verdict import summary
+from nnexport.verification.verifier import load_bytes
 
 Source = Graph | flatbuffer.Serialized | bytes | PathLike
 
@@ -34,12 +36,13 @@ class Runner:
         if isinstance(model, Graph):
             model = flatbuffer.write(model)
         if isinstance(model, flatbuffer.Serialized):
-            self._open(model.to_bytes(), is_ours=True)
+            self._open(data := model.to_bytes(), data, is_ours=True)
         elif isinstance(model, str | os.PathLike):
-            with reading(Path(model)):
-                self._open(Path(model).read_bytes(), is_ours=False)
+            with reading(path := Path(model)):
+                stored = load_bytes(path)
+                self._open(stored, stored if isinstance(stored, bytes) else path.resolve(), is_ours=False)
         else:
-            self._open(bytes(model), is_ours=False)
+            self._open(data := bytes(model), data, is_ours=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (bytes(self.data), self.kernels)
@@ -71,26 +74,21 @@ class Runner:
         self._idle.append(interpreter)  # one that failed is dropped, whatever state it is in
         return outputs
 
-    def _open(self, data: bytes, is_ours: bool) -> None:
+    def _open(self, data: bytes | mmap, model: bytes | Path, is_ours: bool) -> None:
         self.data = data
         self.verdict = verify(data, target=Target.MICRO if self.kernels == "micro" else Target.LITERT)
         self.graph = graph = self.verdict.graph
         _admit(self.verdict, is_ours)
-        tensors = graph.tensors
-        arena = (
-            2 * sum(tensor.nbytes for tensor in tensors) + 1024 * len(tensors) + 2**20 if self.kernels == "micro" else 0
-        )
-        is_stateful = any(tensor.is_variable for tensor in tensors)
-        self._program = Program(data, self.kernels, len(graph.outputs), is_stateful, arena)
+        self._program = program_for(graph, model, self.kernels)
         self._idle.append(self._start())
         # Micro reads wherever an index points. LiteRT checks it, so it sees each input first.
         is_exposed = self.kernels == "micro" and any(
             isinstance(node.op, Gather) and not isinstance(node.inputs[1], Constant) for node in graph.nodes
         )
-        self._index_check = Runner(data, "builtin") if is_exposed else None
+        self._index_check = Runner(model, "builtin") if is_exposed else None
 
     def _start(self) -> Interpreter:
-        if not self.verdict.unchecked:
+        if not (self.verdict.unchecked or self.verdict.faults):
             return start(self._program)
         from nnexport.runtime.child import Child
 
@@ -102,9 +100,10 @@ class Runner:
 
 
 def _admit(verdict: Verdict, is_ours: bool) -> None:
-    verdict._replace(faults=tuple(fault for fault in verdict.faults if is_ours or not fault.runnable)).require()
+    refused = tuple(fault for fault in verdict.faults if is_ours or fault.severity is Severity.UNSAFE)
+    verdict._replace(faults=refused).require()
     if verdict.faults:
-        warn(f"the model runs, but its results may be wrong: {summary(verdict.faults)}")
+        warn(f"the model has faults, so its results may be wrong: {summary(verdict.faults)}")
 
 
 def _stored(tensor: Tensor, real: Array) -> Array:

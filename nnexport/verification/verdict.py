@@ -1,5 +1,6 @@
 """What the verifier found."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from nnexport.errors import VerificationError
@@ -8,18 +9,27 @@ from nnexport.graph import Graph
 SHOWN = 3
 
 
+class Severity(Enum):
+    UNSAFE = auto()  # a fault that can crash the kernels
+    WRONG = auto()  # a fault that they survive: they refuse the model, miscompute, or do what was not asked for
+    UNCHECKED = auto()  # no fault that we know of, and no assurance either
+
+
+Remark = tuple[Severity, str]
+
+
 class Finding(NamedTuple):
     name: str  # the op's, which is its first result's; empty for a finding about the whole file
     code: str
     message: str
-    runnable: bool = False  # the kernels survive this fault, though their results may be wrong
+    severity: Severity
 
     def __str__(self) -> str:
         return f"'{self.name}' ({self.code}): {self.message}" if self.code else self.message
 
 
 class Verdict(NamedTuple):
-    """Each op passed, has faults, or is unchecked because nnexport does not know it."""
+    """Each op passed, has faults, or is unchecked because nnexport cannot judge it."""
 
     graph: Graph  # the main graph, with static shapes
     faults: tuple[Finding, ...]
@@ -27,6 +37,7 @@ class Verdict(NamedTuple):
 
     @property
     def passed(self) -> bool:
+        """Whether there is no fault. It says nothing about the unchecked ops."""
         return not self.faults
 
     def require(self) -> None:

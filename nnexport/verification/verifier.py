@@ -1,34 +1,136 @@
 """Reads a file back and holds each op against its description."""
 
-from collections.abc import Mapping
+import mmap
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nnexport import flatbuffer
-from nnexport.errors import ShapeError
-from nnexport.files import PathLike, reading
-from nnexport.graph import Target
-from nnexport.ops import Opaque
-from nnexport.verification.verdict import Finding, Verdict
+from nnexport import flatbuffer, ops
+from nnexport.errors import LimitError, UsageError, listing, suggest, warn
+from nnexport.files import PathLike, reading, writing
+from nnexport.graph import Graph, Node, Op, Target
+from nnexport.ops.versions import known_versions
+from nnexport.verification.nodes import judge
+from nnexport.verification.tensors import Inspector
+from nnexport.verification.verdict import Finding, Severity, Verdict
+
+if TYPE_CHECKING:
+    from nnexport.schemes import Scheme
+
+MAPPED_ABOVE = 32 * 2**20
 
 
 def verify(
-    model: flatbuffer.Data | PathLike,
-    expect: str | None = None,
+    model: flatbuffer.Data | flatbuffer.Serialized | PathLike,
+    expect: "str | Scheme | None" = None,
     target: str | Target = "litert",
     max_op_versions: Mapping[str, int] | None = None,
 ) -> Verdict:
-    if not isinstance(model, flatbuffer.Data):
-        with reading(Path(model)):
-            return verify(Path(model).read_bytes(), expect, target, max_op_versions)
-    graph = flatbuffer.with_static_shapes(flatbuffer.read_contents(model).subgraphs[0]).graph
-    faults, unchecked = [], []
+    """Every fault of a TFLite file. Only bytes that do not parse raise `FormatError`.
+
+    `expect` is a quantization scheme that the file must follow, and `max_op_versions` caps versions by operator name.
+    """
+    scheme, target, caps = _scheme(expect), Target.parse(target), _caps(max_op_versions or {})
+    if isinstance(model, flatbuffer.Serialized):
+        model = model.to_bytes() if model.size <= MAPPED_ABOVE else _spooled(model)
+    if isinstance(model, flatbuffer.Data):
+        return _verify(model, scheme, target, caps)
+    with reading(Path(model)):
+        return _verify(load_bytes(Path(model)), scheme, target, caps)
+
+
+def load_bytes(path: Path) -> bytes | mmap.mmap:
+    """A large file is mapped, so that it need never be in memory as a whole."""
+    with path.open("rb") as stream:
+        is_large = path.stat().st_size > MAPPED_ABOVE
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if is_large else stream.read()
+
+
+def _spooled(file: flatbuffer.Serialized) -> mmap.mmap:
+    """The bytes, without a second copy of the weights in memory."""
+    import tempfile
+
+    with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as stream:
+        stream.writelines(file.chunks())
+        stream.flush()
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _verify(data: flatbuffer.Data, scheme: "Scheme | None", target: Target, caps: Mapping[str, int]) -> Verdict:
+    def release() -> None:
+        if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
+            data.madvise(mmap.MADV_DONTNEED)
+
+    try:
+        contents = flatbuffer.read_contents(data)
+        static = [flatbuffer.with_static_shapes(stored) for stored in contents.subgraphs]
+    except (flatbuffer.StructureError, LimitError) as error:
+        return Verdict(Graph(), (Finding("", "", ": ".join([*error.places, error.cause]), Severity.UNSAFE),), ())
+    findings, inspector = list(_layout_faults(contents, target)), Inspector(release)
+    for stored, resolved in zip(contents.subgraphs, static):
+        for node, version in stored.versions.items():
+            if message := _version_fault(node, version, target, caps):
+                findings.append(Finding(node.name, node.op.code, message, Severity.WRONG))
+        findings += _graph_findings(stored, resolved.graph, target, inspector)
+    graph = static[0].graph
+    if scheme and not any(finding.severity is Severity.UNSAFE for finding in findings):
+        from nnexport.verification.expectation import unmet
+
+        findings += unmet(scheme, graph, target, len(data))
+    faults = tuple(finding for finding in findings if finding.severity is not Severity.UNCHECKED)
+    return Verdict(graph, faults, tuple(finding for finding in findings if finding.severity is Severity.UNCHECKED))
+
+
+def _graph_findings(
+    stored: flatbuffer.Subgraph, graph: Graph, target: Target, inspector: Inspector
+) -> Iterator[Finding]:
+    has_placeholders = any(any(stored.open_axes.get(tensor, ())) for tensor in stored.graph.inputs)
     for node in graph.nodes:
-        if isinstance(node.op, Opaque):
-            unchecked.append(Finding(node.name, node.op.code, "nnexport does not know this op"))
-            continue
-        try:
-            if [shape for shape, _ in node.op.infer(node.inputs)] != [tensor.shape for tensor in node.outputs]:
-                raise ShapeError("the results have other shapes than the inputs give")
-        except ShapeError as error:
-            faults.append(Finding(node.name, node.op.code, error.cause))
-    return Verdict(graph, tuple(faults), tuple(unchecked))
+        for severity, message in judge(node, target, inspector, has_placeholders):
+            yield Finding(node.name, node.op.code, message, severity)
+    for tensor in dict.fromkeys((*graph.inputs, *graph.outputs)):
+        if tensor in stored.stand_ins:
+            yield Finding("", "", stored.stand_ins[tensor], Severity.UNCHECKED)
+        elif not (graph.producer(tensor) or graph.readers(tensor)) and (fault := inspector.parameter_fault(tensor)):
+            yield Finding("", "", f"tensor '{tensor.name}' {fault}", Severity.UNSAFE)
+
+
+def _layout_faults(contents: flatbuffer.Contents, target: Target) -> Iterator[Finding]:
+    if contents.uses_offsets and target is not Target.LITERT:
+        message = "the weights are stored by offset, as in a file above 2 GB, which TFLite Micro misreads"
+        yield Finding("", "", message, Severity.UNSAFE)
+    if contents.misaligned:
+        yield Finding("", "", f"the data of {listing(contents.misaligned)} is not aligned", Severity.UNSAFE)
+
+
+def _version_fault(node: Node, version: int, target: Target, caps: Mapping[str, int]) -> str | None:
+    op = node.op
+    if version > caps.get(op.code, version):
+        return f"it has version {version}, but at most {caps[op.code]} is allowed"
+    if (
+        target is Target.LITERT
+        and not isinstance(op, ops.Opaque)
+        and version not in (known := known_versions(type(op)))
+    ):
+        return f"it has version {version}, but LiteRT knows {known[0]} to {known[-1]}"
+    return None
+
+
+def _scheme(expect: "str | Scheme | None") -> "Scheme | None":
+    if not isinstance(expect, str):
+        return expect
+    from nnexport.schemes import parse_scheme
+    from nnexport.verification.expectation import VISIBLE_KEYS
+
+    scheme = parse_scheme(expect)
+    if hidden := sorted(scheme.stated - VISIBLE_KEYS):
+        warn(f"a file does not show {listing(hidden)}, so that part of '{scheme}' is not verified")
+    return scheme
+
+
+def _caps(max_op_versions: Mapping[str, int]) -> dict[str, int]:
+    caps = {code.upper(): version for code, version in max_op_versions.items()}
+    for code in caps:
+        if code not in Op.registry and code not in (codes := flatbuffer.builtin_codes()):
+            raise UsageError(f"no operator is called '{code}'", fix=suggest(code, codes))
+    return caps

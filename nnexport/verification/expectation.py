@@ -1,0 +1,76 @@
+"""Whether a file is what a quantization scheme asks for."""
+
+from collections.abc import Iterator
+
+from nnexport import ops
+from nnexport.graph import Constant, DType, Graph, Node, Target, Tensor
+from nnexport.schemes import Scheme
+from nnexport.verification.verdict import Finding, Severity
+
+VISIBLE_KEYS = frozenset({"granularity", "weights", "io", "high", "max_bytes"})
+
+_SMALL_WEIGHTS = 1024  # for a dynamic-range file, TensorFlow's converter leaves fewer values than this in float
+
+
+def unmet(scheme: Scheme, graph: Graph, target: Target, size: int) -> Iterator[Finding]:
+    """Keys that the scheme's text does not state are free."""
+    for node in graph.nodes:
+        for message in _node_faults(scheme, graph, node, target):
+            yield Finding(node.name, node.op.code, f"{message}, which '{scheme}' does not allow", Severity.WRONG)
+    for message in _file_faults(scheme, graph, size):
+        yield Finding("", "", f"{message}, which '{scheme}' does not allow", Severity.WRONG)
+
+
+def _file_faults(scheme: Scheme, graph: Graph, size: int) -> Iterator[str]:
+    for kind, tensors in (("input", graph.inputs), ("output", graph.outputs)):
+        for tensor in tensors:
+            needed = scheme.io if scheme.needs_data else DType.FLOAT32
+            if needed and _holds_reals(tensor) and tensor.dtype is not needed:
+                yield f"{kind} '{tensor.name}' is {tensor.dtype}"
+    if scheme.search.max_bytes and size > scheme.search.max_bytes:
+        yield f"the file has {size:,} bytes"
+    weights = [_stored_weights(graph, node) for node in graph.nodes if isinstance(node.op, ops.WeightedOp)]
+    if scheme.name == "dynamic" and weights and not any(tensor.quantization for tensor in weights):
+        yield "no weights are quantized"
+
+
+def _node_faults(scheme: Scheme, graph: Graph, node: Node, target: Target) -> Iterator[str]:
+    op = node.op
+    if isinstance(op, ops.Quantize | ops.Dequantize):
+        return
+    allowed = {scheme.dtype}
+    if scheme.name == "mixed":
+        allowed |= {scheme.search.high} if "high" in scheme.stated else {DType.INT16, DType.FLOAT32}
+    values = [tensor for tensor in node.operands if _holds_reals(tensor)]
+    if values and values[0].dtype not in allowed and not isinstance(op, ops.Cast):
+        yield f"it computes in {values[0].dtype}"
+    elif isinstance(op, ops.WeightedOp) and not (scheme.name == "mixed" and node.dtype is DType.FLOAT32):
+        yield from _weight_faults(scheme, op, node, _stored_weights(graph, node), target)
+
+
+def _weight_faults(scheme: Scheme, op: ops.WeightedOp, node: Node, weights: Tensor, target: Target) -> Iterator[str]:
+    if not isinstance(weights, Constant):
+        return
+    if scheme.name == "dynamic" and weights.dtype is DType.FLOAT32 and weights.size < _SMALL_WEIGHTS:
+        return
+    per_channel = bool(weights.quantization and weights.quantization.per_channel)
+    allowed = {scheme.weights}
+    if scheme.weights is DType.INT8 and "weights" not in scheme.stated:
+        allowed.add(DType.INT4)
+    if scheme.weights is DType.INT4 and op.unsupported_weights(target, node.dtype, DType.INT4, per_channel):
+        allowed.add(DType.INT8)
+    has_channels = weights.shape[op.quantization.channel_axis :][:1] != (1,)
+    if weights.dtype not in allowed:
+        yield f"its weights are {weights.dtype}"
+    elif "granularity" in scheme.stated and has_channels and per_channel != (scheme.granularity == "channel"):
+        yield f"its weights have {'a scale for each channel' if per_channel else 'one scale'}"
+
+
+def _stored_weights(graph: Graph, node: Node) -> Tensor:
+    weights = node.inputs[1]
+    producer = graph.producer(weights)
+    return producer.inputs[0] if producer and isinstance(producer.op, ops.Dequantize) else weights
+
+
+def _holds_reals(tensor: Tensor) -> bool:
+    return tensor.dtype is DType.FLOAT32 or tensor.quantization is not None

@@ -1,0 +1,157 @@
+"""The rules for one op, all taken from its description."""
+
+from collections.abc import Iterator
+from math import prod
+
+from nnexport import ops
+from nnexport.errors import ShapeError
+from nnexport.graph import Constant, DType, Fixed, Node, Quantization, Shared, Target, Tensor, Unquantized
+from nnexport.verification.tensors import QUANTIZED, Inspector
+from nnexport.verification.verdict import Remark, Severity
+from nnexport.verification.weighted import weighted_faults
+
+UNSAFE, WRONG, UNCHECKED = Severity.UNSAFE, Severity.WRONG, Severity.UNCHECKED
+
+
+def judge(node: Node, target: Target, inspector: Inspector, has_placeholders: bool) -> list[Remark]:
+    """Later rules take the earlier ones for granted, so they are skipped after a fault that would confuse them."""
+    op = node.op
+    remarks = list(_tensor_faults(node, inspector))
+    if isinstance(op, ops.Opaque):
+        return [*remarks, _unknown(node, target)]
+    try:
+        results = op.infer(node.inputs)
+        shapes, stated = [shape for shape, _ in results], [tensor.shape for tensor in node.outputs]
+        if shapes != stated:
+            raise ShapeError(f"its inputs give results of {_shown(shapes)}, but the file states {_shown(stated)}")
+    except ShapeError as error:
+        if has_placeholders:
+            return [*remarks, (UNCHECKED, "its shapes depend on a size that the file leaves open")]
+        return [*remarks, (UNSAFE, error.cause)]
+    if any(severity is UNSAFE for severity, _ in remarks):
+        return remarks
+    is_quantized = any(tensor.dtype in QUANTIZED for tensor in (*node.inputs, *node.outputs))
+    is_tolerated = is_quantized and op.tolerates(node, target)
+    if not is_tolerated:
+        remarks += _type_faults(node, [dtype for _, dtype in results], target)
+    if is_quantized:
+        remarks += _granularity_faults(node, target)
+    if any(severity is UNSAFE for severity, _ in remarks):
+        return remarks
+    if isinstance(op, ops.WeightedOp):
+        remarks += weighted_faults(op, node, target)
+    elif node.dtype in QUANTIZED and node.output.quantization:
+        remarks += _ratio_faults(node)
+    if is_quantized and not is_tolerated:
+        remarks += _rule_faults(node)
+    if isinstance(op, ops.Gather):
+        remarks += _index_faults(op, node)
+    if not all(tensor.size for tensor in (*node.operands, *node.outputs)):
+        remarks.append((UNCHECKED, "it has an empty tensor, which not every kernel allows for"))
+    return remarks
+
+
+def role(node: Node, tensor: Tensor) -> str:
+    """What to call a tensor in a message. Constants often have no names."""
+    if tensor in node.outputs:
+        return "the result" if len(node.outputs) == 1 else f"result {node.outputs.index(tensor)}"
+    if isinstance(node.op, ops.WeightedOp) and tensor not in node.inputs[node.op.data_input :][:1]:
+        return "the bias" if tensor is node.op.bias(node.inputs) else "the weight tensor"
+    return f"input {node.inputs.index(tensor)}"
+
+
+def _tensor_faults(node: Node, inspector: Inspector) -> Iterator[Remark]:
+    op = node.op
+    is_weighted = isinstance(op, ops.WeightedOp)
+    bias = op.bias(node.inputs) if isinstance(op, ops.WeightedOp) else None
+    values = (tensor for index, tensor in enumerate(node.inputs) if index not in op.parameter_inputs)
+    for tensor in dict.fromkeys((*values, *node.outputs)):
+        if fault := inspector.parameter_fault(tensor, is_bias=tensor is bias):
+            yield UNSAFE, f"{role(node, tensor)} {fault}"
+        if fault := inspector.value_fault(tensor, must_be_finite=is_weighted):
+            yield WRONG, f"{role(node, tensor)} {fault}"
+
+
+def _unknown(node: Node, target: Target) -> Remark:
+    what = "these options or shapes" if node.op.code in ops.Opaque.registry else "this op"
+    if any(tensor.quantization for tensor in (*node.inputs, *node.outputs)):
+        return WRONG, f"it is quantized, and nnexport does not know the rules for {what}"
+    if target is not Target.LITERT:
+        return WRONG, f"nnexport does not know whether {target} runs {what}"
+    return UNCHECKED, f"nnexport does not know {what}"
+
+
+def _type_faults(node: Node, result_types: list[DType], target: Target) -> Iterator[Remark]:
+    op, dtype = node.op, node.dtype
+    for tensor in node.operands:
+        if tensor.dtype is not dtype:
+            yield UNSAFE, f"{role(node, tensor)} is {tensor.dtype}, but the op computes in {dtype}"
+    for tensor, expected in zip(node.outputs, result_types):
+        if tensor.dtype is not expected and not isinstance(op, ops.Quantize):
+            yield UNSAFE, f"{role(node, tensor)} is {tensor.dtype}, not {expected}"
+    if reason := op.unsupported(node, target, dtype):
+        # The descriptions cover float32 and the quantized types in full, and the others only as far as we write them.
+        has_scales = any(tensor.quantization for tensor in (*node.operands, *node.outputs))
+        is_covered = has_scales or dtype is DType.FLOAT32 or target is not Target.LITERT
+        yield (UNSAFE, reason) if is_covered else (UNCHECKED, f"nnexport does not know this op in {dtype}")
+
+
+def _granularity_faults(node: Node, target: Target) -> Iterator[Remark]:
+    op = node.op
+    converts = isinstance(op, ops.Quantize | ops.Dequantize)
+    computes = not isinstance(op.quantization, Shared | Unquantized) and node.output.dtype in QUANTIZED
+    for tensor in dict.fromkeys((*node.operands, *node.outputs)):
+        parameters = tensor.quantization
+        if parameters is None:
+            if (converts or computes) and (tensor.dtype in QUANTIZED or tensor.dtype is DType.INT32):
+                yield UNSAFE, f"{role(node, tensor)} is {tensor.dtype} without a scale"
+        elif parameters.per_channel and not _takes_channels(node, tensor, parameters, target):
+            yield UNSAFE, f"{role(node, tensor)} has a scale for each channel, but the kernel takes only one"
+
+
+def _takes_channels(node: Node, tensor: Tensor, parameters: Quantization, target: Target) -> bool:
+    """Besides weights, only constants that end up as floats may have a scale for each channel."""
+    is_widened = isinstance(tensor, Constant) and node.output.dtype is DType.FLOAT32
+    return is_widened and (target is Target.LITERT or parameters.axis == 0)
+
+
+def _rule_faults(node: Node) -> Iterator[Remark]:
+    rule, result = node.op.quantization, node.output
+    if isinstance(rule, Fixed) and result.dtype in QUANTIZED:
+        if result.quantization != (needed := rule.parameters(result.dtype)):
+            yield UNSAFE, f"the result has {_stated(result.quantization)}, but the kernel assumes {_stated(needed)}"
+    elif isinstance(rule, Shared):
+        for tensor in dict.fromkeys((*node.operands, *node.outputs[1:])):
+            if tensor.quantization is not result.quantization and tensor.quantization != result.quantization:
+                pair = " and ".join(f"{role(node, end)} has {_stated(end.quantization)}" for end in (tensor, result))
+                yield WRONG, f"{pair}, but the kernel does not rescale"
+
+
+def _ratio_faults(node: Node) -> Iterator[Remark]:
+    for ratio in node.op.safe_ratios(node):
+        found = prod(map(_scale, ratio.inputs)) / _scale(node.output)
+        if not ratio.low <= found < ratio.high:
+            names = " times ".join(role(node, tensor) for tensor in ratio.inputs)
+            bound = f"below {ratio.high:g}" if found >= ratio.high else f"at least {ratio.low:g}"
+            yield UNSAFE, f"the scale of {names} is {found:.3g} times the result's, but the kernels need {bound}"
+
+
+def _index_faults(op: ops.Gather, node: Node) -> Iterator[Remark]:
+    table, indices = node.inputs
+    if isinstance(indices, Constant) and indices.size:
+        entries = table.shape[op.axis]
+        for index in {int(indices.data.min()), int(indices.data.max())}:
+            if not 0 <= index < entries:
+                yield UNSAFE, f"index {index} lies outside a table of {entries} entries"
+
+
+def _scale(tensor: Tensor) -> float:
+    return tensor.quantization.scale if tensor.quantization else 1.0
+
+
+def _stated(parameters: Quantization | None) -> str:
+    return f"scale {parameters.scale:.9g} with zero point {parameters.zero_point}" if parameters else "no scale"
+
+
+def _shown(shapes: list[tuple[int, ...]]) -> str:
+    return ", ".join(str(list(shape)) for shape in shapes[:4]) + (", ..." if len(shapes) > 4 else "")

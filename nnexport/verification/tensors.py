@@ -1,0 +1,77 @@
+"""The rules for one tensor, whichever op uses it."""
+
+from collections.abc import Callable
+from math import isnan
+
+import numpy as np
+
+from nnexport.graph import Array, Constant, DType, Quantization, Tensor
+
+QUANTIZED = frozenset({DType.INT4, DType.INT8, DType.UINT8, DType.INT16})
+FLOATS = frozenset({DType.FLOAT16, DType.FLOAT32, DType.FLOAT64})
+
+_LEAST_SCALE = float(np.finfo(np.float32).tiny)
+_MOST_SCALE = float(np.finfo(np.float32).max)
+_PIECE = 1 << 20
+_BOUNDS = {dtype: dtype.bounds for dtype in DType if dtype.numpy.kind in "iu"}
+
+
+class Inspector:
+    """Looks at each tensor once, however many ops share it. `release` is called after each large read."""
+
+    def __init__(self, release: Callable[[], None]) -> None:
+        self._release = release
+        self._parameters: dict[Tensor, str | None] = {}
+        self._extremes: dict[Tensor, float] = {}
+
+    def parameter_fault(self, tensor: Tensor, is_bias: bool = False) -> str | None:
+        if tensor.quantization is None:
+            return None
+        if tensor not in self._parameters:
+            self._parameters[tensor] = _parameter_fault(tensor, tensor.quantization, is_bias)
+        return self._parameters[tensor]
+
+    def value_fault(self, tensor: Tensor, must_be_finite: bool) -> str | None:
+        """Infinity has its uses, as a mask or as padding; NaN has none."""
+        if not isinstance(tensor, Constant) or tensor.dtype not in FLOATS:
+            return None
+        if tensor not in self._extremes:
+            self._extremes[tensor] = self._non_finite(tensor)
+        if isnan(self._extremes[tensor]):
+            return "holds NaN"
+        return "holds infinity" if self._extremes[tensor] and must_be_finite else None
+
+    def _non_finite(self, tensor: Constant) -> float:
+        """NaN if the tensor holds one, else infinity if it holds one, else zero."""
+        values, worst = tensor.data.reshape(-1), 0.0
+        for start in range(0, len(values), _PIECE):
+            piece = values[start : start + _PIECE]
+            if not np.isfinite(piece).all():
+                worst += float("nan" if np.isnan(piece).any() else "inf")
+            if piece.nbytes >= _PIECE // 16:
+                self._release()
+        return worst
+
+
+def _parameter_fault(tensor: Tensor, parameters: Quantization, is_bias: bool) -> str | None:
+    scales, zero_points, axis = parameters.scales, parameters.zero_points, parameters.axis
+    if tensor.dtype not in _BOUNDS:
+        return f"is {tensor.dtype}, yet has a scale"
+    if len(scales) != len(zero_points):
+        return f"has {len(scales)} scales and {len(zero_points)} zero points"
+    if not 0 <= axis < max(tensor.rank, 1) or (len(scales) > 1 and tensor.shape[axis : axis + 1] != scales.shape):
+        return f"has {len(scales)} scales along axis {axis} of shape {list(tensor.shape)}"
+    for scale in _ends(scales):
+        # The kernels never use a bias's own scale, so only that one may underflow.
+        if not (0 if is_bias else _LEAST_SCALE) <= scale <= _MOST_SCALE:
+            return f"has the scale {scale:g}, but a scale must be positive, finite and not subnormal"
+    low, high = (0, 0) if tensor.dtype is DType.INT16 else _BOUNDS[tensor.dtype]
+    for zero_point in _ends(zero_points):
+        if not low <= zero_point <= high:
+            return f"has the zero point {zero_point}, but {tensor.dtype} needs {f'{low} to {high}' if high else 0}"
+    return None
+
+
+def _ends(values: Array) -> list[float]:
+    """The least and the greatest, or NaN."""
+    return [values.item()] if len(values) == 1 else [values.min().item(), values.max().item()]

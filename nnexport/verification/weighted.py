@@ -1,0 +1,130 @@
+"""The rules for weights, biases and accumulators."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Constant, DType, Node, Quantization, Target, Tensor
+from nnexport.ops import accumulator
+from nnexport.verification.tensors import QUANTIZED
+from nnexport.verification.verdict import Remark, Severity
+
+UNSAFE, WRONG = Severity.UNSAFE, Severity.WRONG
+
+_BIAS_TOLERANCE = 1e-3
+_SATURATED = 1 - 2.0**-24  # of the type's range; a clip that was done in float32 can stop this short
+
+
+def weighted_faults(op: ops.WeightedOp, node: Node, target: Target) -> list[Remark]:
+    weights, bias = node.inputs[1], op.bias(node.inputs)
+    faults = [*_weight_faults(op, node, target), *_bias_type_faults(op, node, target)]
+    before, after, stored = node.operands[0].quantization, node.output.quantization, weights.quantization
+    if faults or not (before and after and stored):
+        return faults
+    steps = stored.scales.astype(np.float64) * before.scale  # what one count of each channel's sum stands for
+    if bias:
+        faults += _bias_faults(bias, steps)
+    return [*faults, *_sum_faults(op, node, target, before, steps / after.scale)]
+
+
+def _weight_faults(op: ops.WeightedOp, node: Node, target: Target) -> Iterator[Remark]:
+    weights, axis = node.inputs[1], op.quantization.channel_axis
+    parameters = weights.quantization
+    if reason := op.unsupported_weights(target, node.dtype, weights.dtype, bool(parameters and parameters.per_channel)):
+        yield UNSAFE, reason
+    if parameters is None:
+        if weights.dtype in QUANTIZED:
+            yield UNSAFE, f"the weights are {weights.dtype} without a scale"
+        return
+    if parameters.per_channel and parameters.axis != axis:
+        yield UNSAFE, f"the weights have their scales along axis {parameters.axis}, but their channels along {axis}"
+    honoured = weights.dtype is DType.UINT8 or (
+        isinstance(op, ops.FullyConnected) and node.dtype is DType.INT8 and not parameters.per_channel
+    )
+    if not honoured and parameters.zero_points.any():
+        yield WRONG, f"the weights have a zero point other than 0, which the {weights.dtype} kernels ignore or refuse"
+
+
+def _bias_type_faults(op: ops.WeightedOp, node: Node, target: Target) -> Iterator[Remark]:
+    bias, declared = op.bias(node.inputs), vars(op).get("quantized_bias_type", DType.FLOAT32)
+    if bias is None:
+        return
+    needed = DType.INT32 if node.dtype in QUANTIZED else node.dtype
+    if node.dtype is DType.INT16 and declared is not DType.INT32:
+        needed = DType.INT64
+    if bias.dtype is not needed:
+        yield UNSAFE, f"the bias is {bias.dtype}, but the {node.dtype} kernel with these options reads {needed}"
+    elif (
+        node.dtype is DType.INT16
+        and needed is DType.INT32
+        and target is Target.MICRO
+        and isinstance(op, ops.TransposeConv)
+    ):
+        yield WRONG, f"{target} miscomputes int16 {op.code} with an int32 bias"
+
+
+def _bias_faults(bias: Tensor, steps: Array) -> Iterator[Remark]:
+    parameters = bias.quantization
+    if parameters is None:
+        yield WRONG, "the bias has no scale"
+    elif parameters.zero_points.any():
+        yield WRONG, "the bias has a zero point other than 0"
+    else:
+        off = np.abs(parameters.scales - steps) > _BIAS_TOLERANCE * steps + 1e-44
+        if off.any():
+            scales, needed = np.broadcast_arrays(parameters.scales, steps)
+            at = int(off.argmax())
+            found = f"the bias has the scale {scales[at]:.6g} {_channels(off)}"
+            yield WRONG, f"{found}, but the kernel assumes the input's times the weights', {needed[at]:.6g}"
+    if isinstance(bias, Constant) and (saturated := _is_saturated(bias)).any():
+        yield WRONG, f"the bias is saturated {_channels(saturated)}: its value does not fit {bias.dtype} at this scale"
+
+
+def _sum_faults(
+    op: ops.WeightedOp, node: Node, target: Target, before: Quantization, factors: Array
+) -> Iterator[Remark]:
+    is_wide = node.dtype is DType.INT16
+    most = accumulator.MOST_RESCALE if target is Target.LITERT and not is_wide else accumulator.MOST_INT16_RESCALE
+    if (largest := factors.max()) >= most:
+        found = f"the rescale factor is {largest:.3g} {_channels(factors >= most)}"
+        yield WRONG if largest < 2**30 else UNSAFE, f"{found}, but the kernels need it below {most:g}"
+    weights, bias = node.inputs[1], op.bias(node.inputs)
+    if not isinstance(weights, Constant) or not weights.quantization:
+        return
+    width = _accumulator(op, node, target)
+    limit, axis = accumulator.SUM_LIMITS[width], op.quantization.channel_axis
+    offsets = np.zeros(1)
+    if isinstance(bias, Constant):
+        offsets = np.where(_is_saturated(bias), 0.0, bias.data.reshape(-1))  # those have their own fault
+    # Most sums are harmless whatever the weights are, which saves reading them.
+    crude = 2.0 ** (node.dtype.bits + 8) * (weights.size // weights.shape[axis]) + np.abs(offsets).max()
+    if crude < limit and crude * accumulator.LEAST_RESCALE < 1:
+        return
+    rows = np.moveaxis(weights.data, axis, 0).reshape(weights.shape[axis], -1)
+    if zero_point := weights.quantization.zero_point:
+        rows = rows.astype(np.int16) - zero_point
+    sums = accumulator.largest_sums(rows, offsets, node.dtype, before)
+    if (overflows := sums >= limit).any():
+        yield WRONG, f"the {width} accumulator can overflow {_channels(overflows)}: a sum can reach {sums.max():.3g}"
+    elif (lost := (factors < accumulator.LEAST_RESCALE) & (sums * factors >= 1)).any():
+        yield WRONG, f"the rescale factor is {factors.min():.3g} {_channels(lost)}, which the kernels take for zero"
+
+
+def _accumulator(op: ops.WeightedOp, node: Node, target: Target) -> DType:
+    if bias := op.bias(node.inputs):
+        return bias.dtype
+    is_narrow = vars(op).get("quantized_bias_type") is DType.INT32
+    is_optimized = isinstance(op, ops.FullyConnected) and target is Target.LITERT  # only a bias makes that kernel wide
+    return DType.INT64 if node.dtype is DType.INT16 and not (is_narrow or is_optimized) else DType.INT32
+
+
+def _is_saturated(bias: Constant) -> Array:
+    return np.asarray(np.abs(bias.data.reshape(-1).astype(np.float64)) >= _SATURATED * 2.0 ** (bias.dtype.bits - 1))
+
+
+def _channels(marked: Array) -> str:
+    others = int(marked.sum()) - 1
+    if len(marked) == 1:
+        return "throughout"
+    return f"in channel {int(marked.argmax())}" + (f" and {others} more" if others else "")
