@@ -30,6 +30,10 @@ class Subgraph(NamedTuple):
     open_axes: dict[Tensor, tuple[int, ...]]  # the shape has a placeholder along these
     stand_ins: dict[Tensor | Node, str]  # what we cannot represent, and why
 
+    def require_complete(self) -> None:
+        for reason in self.stand_ins.values():
+            raise NotSupportedError(reason, fix="convert the model without that feature")
+
 
 class Contents(NamedTuple):
     subgraphs: list[Subgraph]  # the first is the model; the others serve control flow and further signatures
@@ -41,8 +45,7 @@ class Contents(NamedTuple):
 def read(data: Data) -> Graph:
     """The file's main graph as it is stored. Its constants are views of `data`."""
     main = read_contents(data).subgraphs[0]
-    for reason in main.stand_ins.values():
-        raise NotSupportedError(reason, fix="convert the model without that feature")
+    main.require_complete()
     return main.graph
 
 

@@ -8,7 +8,7 @@ from nnexport.graph import DType, Node, Op, Shape, Target, Tensor
 from nnexport.ops.base import MANY
 
 # The first axis of their results counts something in the data, so it does not follow the batch.
-_COUNTING = ("WHERE", "UNIQUE", "RANGE", "SEGMENT_SUM", "NON_MAX_SUPPRESSION", "UNSORTED_SEGMENT", "WHILE", "IF")
+_COUNTING = ("WHERE", "UNIQUE", "RANGE", "SEGMENT_SUM", "NON_MAX_SUPPRESSION", "UNSORTED_SEGMENT")
 
 
 class Opaque(Op):
@@ -30,9 +30,14 @@ class Opaque(Op):
         code = property(lambda self: self.name)
 
     @property
+    def calls(self) -> bool:
+        """Whether it runs another subgraph."""
+        return self.name in ("WHILE", "IF", "CALL_ONCE") or any("subgraph" in option for option, _ in self.values)
+
+    @property
     def keeps_batch(self) -> bool:
         """Whether an open first axis of a result can be taken for that of the inputs."""
-        return not (self.custom or self.name in Op.registry or self.name.startswith(_COUNTING))
+        return not (self.custom or self.calls or self.name in Op.registry or self.name.startswith(_COUNTING))
 
     def infer(self, inputs: Sequence[Tensor]) -> list[tuple[Shape, DType]]:
         raise NotSupportedError(f"nnexport has no shape rule for {self.code}")

@@ -1,0 +1,77 @@
+"""The `input_shape` option: sizes for the dimensions that a model leaves open."""
+
+import re
+from collections.abc import Mapping, Sequence
+from operator import index
+from typing import Any
+
+from nnexport.errors import ShapeError, UsageError, listing, suggest
+from nnexport.graph import Shape
+
+OpenShape = tuple[int | None, ...]  # the batch axis included; None where the model does not say
+
+_EXAMPLE = "write it as 224:224:3, or as 'image=224:224:3 | mask=224:224' for several inputs"
+
+
+def closed_shapes(
+    inputs: Mapping[str, OpenShape], input_shape: Any = None, batch: int | None = None
+) -> dict[str, Shape]:
+    """Each input's full shape. `input_shape` is text, sizes, or a mapping from input names to either.
+
+    The sizes may leave out the batch axis. An open batch that nothing states is 1.
+    """
+    given = _by_name(inputs, input_shape)
+    shapes = {name: _closed(name, shape, given.get(name), batch) for name, shape in inputs.items()}
+    if batch is not None and not any(shape[:1] == (batch,) for shape in shapes.values()):
+        raise ShapeError(f"the batch size is fixed at another value than {batch}", fix="remove --batch")
+    return shapes
+
+
+def _by_name(inputs: Mapping[str, OpenShape], input_shape: Any) -> dict[str, Shape]:
+    if input_shape is None:
+        return {}
+    if isinstance(input_shape, str) and "=" in input_shape:
+        items = (item.rpartition("=") for item in input_shape.split("|"))
+        input_shape = {name.strip(): sizes for name, _, sizes in items}
+    if not isinstance(input_shape, Mapping):
+        names = [name for name, shape in inputs.items() if None in shape[1:]] or list(inputs)
+        if len(names) != 1:
+            raise UsageError(f"the input shape does not say which of {listing(names)} it is for", fix=_EXAMPLE)
+        input_shape = {names[0]: input_shape}
+    for name in input_shape:
+        if name not in inputs:
+            raise UsageError(f"no input is called '{name}'", fix=suggest(str(name), inputs))
+    return {name: _sizes(sizes) for name, sizes in input_shape.items()}
+
+
+def _sizes(given: Any) -> Shape:
+    try:
+        if isinstance(given, str):
+            given = [int(word) for word in re.split("[:,x]", given.strip("()[], ").lower())]
+        sizes = tuple(map(index, given)) if hasattr(given, "__len__") else (index(given),)
+    except (TypeError, ValueError):
+        sizes = ()
+    if not sizes or min(sizes) < 1:
+        raise UsageError(f"the input shape {given} is not a list of positive integers", fix=_EXAMPLE)
+    return sizes
+
+
+def _closed(name: str, shape: OpenShape, given: Shape | None, batch: int | None) -> Shape:
+    first = tuple(batch or 1 if size is None else size for size in shape[:1])
+    if given is None:
+        if None in shape[1:]:
+            raise ShapeError(
+                f"input '{name}' has the open shape {_shown(shape)}", fix="give its sizes with --input-shape"
+            )
+        return (*first, *(size for size in shape[1:] if size is not None))
+    whole = (*first, *given) if len(given) == len(shape) - 1 else given
+    if len(whole) != len(shape) or any(size not in (None, wanted) for size, wanted in zip(shape, whole)):
+        raise ShapeError(
+            f"input '{name}' has the shape {_shown(shape)}, which {_shown(given)} does not fit",
+            fix="only the open sizes, shown as ?, can be chosen",
+        )
+    return whole
+
+
+def _shown(shape: Sequence[int | None]) -> str:
+    return ":".join("?" if size is None else str(size) for size in shape)

@@ -1,0 +1,102 @@
+"""A `.tflite` file from any producer, as a graph that is ready for the passes."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnexport import flatbuffer, limits, ops
+from nnexport.errors import NotSupportedError, ShapeError, listing, place, warn
+from nnexport.files import PathLike, reading
+from nnexport.formats.open_shapes import closed_shapes
+from nnexport.graph import Constant, DType, Graph, Shape, Tensor
+
+_MEMORY_PLAN = "OfflineMemoryAllocation"  # it goes by tensor numbers, which change when the file is written again
+_ZIP_END = b"PK\x05\x06"
+
+
+def load_tflite(path: PathLike, input_shape: Any = None, batch: int | None = None) -> Graph:
+    """Shapes are static: an open batch becomes `batch` or 1, and any other open size comes from `input_shape`."""
+    with reading(Path(path)):
+        data = Path(path).read_bytes()
+        stored = _only_subgraph(flatbuffer.read_contents(data))
+        graph = flatbuffer.with_static_shapes(stored, _input_shapes(stored, input_shape, batch)).graph
+        _require_sound_shapes(graph)
+    _widen_half_constants(graph)
+    for node in graph.nodes:
+        if node.dtype is DType.FLOAT32 and isinstance(node.op, ops.Add | ops.Sub):
+            node.op = node.op.replace(pot_scale_int16=False)  # idle in float, and harmful once quantized
+    if graph.metadata.pop(_MEMORY_PLAN, None):
+        warn(f"{path}: its offline memory plan is left out, since it would not fit the new file")
+    if names := _appended_files(data):
+        warn(f"{path}: the files packed into it ({listing(names)}) are left out; unzip it to get them")
+    return graph
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(tensor.quantization for tensor in graph.tensors)
+
+
+def _only_subgraph(contents: flatbuffer.Contents) -> flatbuffer.Subgraph:
+    main, keys = contents.subgraphs[0], contents.signature_keys
+    if len(keys) > 1:
+        raise NotSupportedError(
+            f"has {len(keys)} signatures ({listing(keys)})", fix="convert each signature to a file of its own"
+        )
+    if len(contents.subgraphs) > 1:
+        callers = [node.op.code for node in main.graph.nodes if isinstance(node.op, ops.Opaque) and node.op.calls]
+        raise NotSupportedError(
+            f"has control flow ({listing(dict.fromkeys(callers)) or 'several subgraphs'})",
+            fix="export from the Keras file, whose recurrent layers nnexport unrolls, or convert without loops",
+        )
+    main.require_complete()
+    return main
+
+
+def _input_shapes(stored: flatbuffer.Subgraph, input_shape: Any, batch: int | None) -> dict[Tensor, Shape]:
+    graph = stored.graph
+    names = graph.input_names
+    if len(set(names)) < len(names):
+        names = tuple(tensor.name for tensor in graph.inputs)
+    inputs = {
+        name: tuple(
+            None if axis in stored.open_axes.get(tensor, ()) else size for axis, size in enumerate(tensor.shape)
+        )
+        for name, tensor in zip(names, graph.inputs)
+    }
+    shapes = closed_shapes(inputs, input_shape, batch)
+    return {tensor: shapes[name] for name, tensor in zip(names, graph.inputs) if shapes[name] != tensor.shape}
+
+
+def _require_sound_shapes(graph: Graph) -> None:
+    """The passes take each node's shapes on trust."""
+    if not graph.outputs:
+        raise ShapeError("the graph has no outputs", fix="convert the model again")
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Opaque):
+            continue
+        with place(f"op {node}"):
+            results = node.op.infer(node.inputs)
+            if [shape for shape, _ in results] != [tensor.shape for tensor in node.outputs]:
+                raise ShapeError("its results have other shapes than its inputs give", fix="convert the model again")
+    limits.PARAMETERS.check(sum(tensor.size for tensor in graph.tensors if isinstance(tensor, Constant)))
+
+
+def _widen_half_constants(graph: Graph) -> None:
+    for node in graph.nodes:
+        match node.op, node.inputs:
+            case ops.Dequantize(), [Constant(dtype=DType.FLOAT16, data=data)]:
+                graph.substitute(node, [Constant.of(data.astype(np.float32))])
+
+
+def _appended_files(data: bytes) -> list[str]:
+    """The metadata tools append labels and vocabularies as a zip archive."""
+    if _ZIP_END not in data[-1024:]:
+        return []
+    import zipfile
+
+    try:
+        return zipfile.ZipFile(io.BytesIO(data)).namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):  # the weights only looked like one
+        return []
