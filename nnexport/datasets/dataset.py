@@ -55,6 +55,10 @@ class Dataset:
         return sum(slot.size * slot.dtype.itemsize for slot in self.slots)
 
     @property
+    def has_labels(self) -> bool:
+        return self._read(np.arange(1)).labels is not None
+
+    @property
     def source_files(self) -> list[Path]:
         """Every file that the records come from."""
         return list(self.source.files())

@@ -1,0 +1,167 @@
+"""Scores candidates against one reference over one data set."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnexport.datasets import Records, open_dataset
+from nnexport.datasets.spool import Spool
+from nnexport.errors import ShapeError, UsageError, warn
+from nnexport.evaluation.class_scores import class_scores
+from nnexport.evaluation.comparison import Comparison, Tally, measure_outputs
+from nnexport.evaluation.executors import run_in_order, thread_pool
+from nnexport.evaluation.metrics import Metric, mae
+from nnexport.evaluation.pairing import pair
+from nnexport.evaluation.per_layer import LayerError, layer_errors
+from nnexport.evaluation.sums import ExactSum
+from nnexport.evaluation.tasks import Measure, Paired, measure_chunk, score_records
+from nnexport.graph import Array, Graph
+from nnexport.progress import track
+from nnexport.runtime import Runner
+from nnexport.runtime.runner import Source
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+Model = Source | Runner
+
+_CHUNKS = 8  # the fewest, so that a small data set still spreads over the workers
+_CHUNK_OUTPUT_VALUES = 1 << 17
+_KEPT_INPUT_BYTES = 8 << 20
+
+
+class Evaluator:
+    """The reference runs once, along with the first candidate; its outputs are kept for all later ones."""
+
+    def __init__(
+        self,
+        reference: Model,
+        data: Any,
+        metric: Metric = mae,
+        *,
+        kernels: str = "xnnpack",
+        executor: "Executor | None" = None,
+    ) -> None:
+        if not callable(metric):
+            raise UsageError(f"the metric {metric!r} is not a function", fix="give metric(reference, candidate)")
+        self.metric, self.kernels = metric, kernels
+        self.reference = self._runner(reference)
+        self._named_graph = reference if isinstance(reference, Graph) else self.reference.graph
+        graph = self.reference.graph
+        self.data = open_dataset(data, graph)
+        self._compared = [position for position, tensor in enumerate(graph.outputs) if tensor.size]
+        if not self._compared:
+            raise ShapeError("the reference has no output with any values to compare")
+        batch = self.data.batch
+        shapes = [graph.outputs[position].shape for position in self._compared]
+        self._shapes = tuple((1, *shape[1:]) if batch > 1 else shape for shape in shapes)
+        self._chunk_length = min(-(-len(self.data) // _CHUNKS), _CHUNK_OUTPUT_VALUES // sum(map(prod, self._shapes)))
+        self._executor = executor or thread_pool()
+        self._first_pass = threading.Lock()
+        self._expected: _Outputs | None = None
+        self._kept_chunks: list[Records] | None = None
+
+    def evaluate(self, candidate: Model) -> float:
+        """The mean of the metric over all records and outputs."""
+        return self.evaluate_many([candidate])[0]
+
+    def evaluate_many(self, candidates: Iterable[Model]) -> list[float]:
+        """As `evaluate` for each. They share the workers, and are taken from `candidates` only as there is room."""
+        sums: dict[int, ExactSum] = {}
+
+        def add(index: int, scores: Array) -> None:
+            sums.setdefault(index, ExactSum()).add(scores)
+
+        self._sweep(candidates, partial(score_records, self.metric), add)
+        return [exact.total / len(self.data) for exact in sums.values()]
+
+    def scores(self, candidate: Model) -> Array:
+        """For each record in order, the mean of the metric over the outputs."""
+        chunks: list[Array] = []
+        self._sweep([candidate], partial(score_records, self.metric), lambda _, scores: chunks.append(scores))
+        return np.concatenate(chunks)
+
+    def compare(self, candidate: Model) -> Comparison:
+        runner, graph = self._runner(candidate), self.reference.graph
+        kinds = [class_scores(graph, graph.outputs[position], self.data.batch) for position in self._compared]
+        tallies = [Tally(graph.output_names[position], kind) for position, kind in zip(self._compared, kinds)]
+
+        def add(_: int, outputs: list[dict[str, Array]]) -> None:
+            for tally, figures in zip(tallies, outputs):
+                tally.add(figures)
+
+        self._sweep([runner], partial(measure_outputs, kinds), add, label="evaluating")
+        outputs = tuple(tally.result(len(self.data)) for tally in tallies)
+        if any(kinds) and self.data.has_labels and not any(output.reference_accuracy for output in outputs):
+            warn("the labels fit no output, so accuracy was not measured; give class numbers from 0, or one-hot rows")
+        return Comparison(outputs, len(self.data), runner.kernels)
+
+    def per_layer(self, candidate: Model) -> list[LayerError]:
+        """Each layer's own and accumulated error on a bounded sample of the records, the worst own error first."""
+        runner = self._runner(candidate)
+        pairing = pair(self.reference.graph, runner.graph)
+        graph = candidate if isinstance(candidate, Graph) else runner.graph
+        return layer_errors(self._named_graph, graph, pairing, self.data, runner.kernels)
+
+    def _runner(self, model: Model) -> Runner:
+        return model if isinstance(model, Runner) else Runner(model, self.kernels)
+
+    def _paired(self, model: Model) -> Paired:
+        runner = self._runner(model)
+        pairing = pair(self.reference.graph, runner.graph)
+        outputs = tuple(pairing.outputs[position] for position in self._compared)
+        return Paired(runner, pairing._replace(outputs=outputs), self.data.batch, self._shapes)
+
+    def _sweep(
+        self, candidates: Iterable[Model], measure: Measure, take: Callable[[int, Any], None], label: str = ""
+    ) -> None:
+        """Call `take` with a candidate's number and what `measure` gives, for each chunk of each candidate in order."""
+        numbered = enumerate(map(self._paired, candidates))
+        with self._first_pass:
+            if self._expected is None and (first := next(numbered, None)):
+                reference, outputs = self._paired(self.reference), _Outputs()
+                chunks = self._chunks()
+                first_tasks = ((0, partial(measure_chunk, measure, reference, first[1], chunk)) for chunk in chunks)
+                for _, (expected, result) in self._run(first_tasks, label):
+                    outputs.append(expected)
+                    take(0, result)
+                self._expected, label = outputs, ""
+        tasks = (
+            (index, partial(measure_chunk, measure, expected, candidate, chunk))
+            for index, candidate in numbered
+            for chunk, expected in zip(self._chunks(), self._expected or ())
+        )
+        for index, (_, result) in self._run(tasks, label):
+            take(index, result)
+
+    def _run(self, tasks: Iterable[tuple[int, Callable[[], Any]]], label: str) -> Iterable[tuple[int, Any]]:
+        results = run_in_order(self._executor, tasks)
+        chunks = -(-len(self.data) // self.data.block_length(self._chunk_length))
+        return track(results, label, chunks) if label else results
+
+    def _chunks(self) -> Iterable[Records]:
+        if self._kept_chunks is None and len(self.data) * self.data.record_bytes <= _KEPT_INPUT_BYTES:
+            self._kept_chunks = list(self.data.blocks(self._chunk_length))
+        return self._kept_chunks or self.data.blocks(self._chunk_length)
+
+
+class _Outputs:
+    """The reference's outputs chunk by chunk, on disk once they are large."""
+
+    def __init__(self) -> None:
+        self._spool = Spool()
+        self._chunks: list[list[tuple[int, tuple[int, ...], np.dtype[Any]]]] = []
+
+    def append(self, outputs: list[Array]) -> None:
+        self._chunks.append([(self._spool.append(values), values.shape, values.dtype) for values in outputs])
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        for chunk in self._chunks:
+            outputs = [np.empty(shape, dtype) for _, shape, dtype in chunk]
+            for values, (offset, _, _) in zip(outputs, chunk):
+                self._spool.read_into(values, offset)
+            yield outputs

@@ -1,0 +1,85 @@
+"""Where the work runs: on threads, or on a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from nnexport.errors import NotSupportedError, UsageError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 10
+_IN_FLIGHT_ELSEWHERE = 32  # for an executor that does not tell how many workers it has
+
+
+@contextmanager
+def open_executor(jobs: int | None = None, scheduler: str | None = None) -> Iterator["Executor"]:
+    """`jobs` threads (by default one for each core), or the workers of the Dask scheduler at `scheduler`."""
+    if jobs is not None and scheduler is not None:
+        raise UsageError("jobs counts local threads, so it cannot go with a scheduler", fix="give one of the two")
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"jobs={jobs}: expected a positive integer")
+    if scheduler is not None:
+        with _cluster(scheduler) as executor:
+            yield executor
+        return
+    pool = thread_pool(jobs)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def thread_pool(jobs: int | None = None) -> "Executor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(jobs or cores or 1, thread_name_prefix="nnexport")
+
+
+def run_in_order(
+    executor: "Executor | None", tasks: Iterable[tuple[Key, Callable[[], Result]]]
+) -> Iterator[tuple[Key, Result]]:
+    """The result of each task with its key. Only a few tasks exist at a time; with no executor, one."""
+    if executor is None:
+        yield from ((key, task()) for key, task in tasks)
+        return
+    workers = getattr(executor, "_max_workers", None)
+    in_flight = 2 * workers if workers else _IN_FLIGHT_ELSEWHERE
+    pending: deque[tuple[Key, Future[Result]]] = deque()
+    try:
+        for key, task in tasks:
+            pending.append((key, executor.submit(task)))
+            if len(pending) > in_flight:
+                yield pending[0][0], pending.popleft()[1].result()
+        while pending:
+            yield pending[0][0], pending.popleft()[1].result()
+    finally:
+        for _, future in pending:
+            future.cancel()
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator["Executor"]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise NotSupportedError("a scheduler needs Dask", fix="pip install 'nnexport[dask]'") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, AssertionError) as error:
+        raise UsageError(
+            f"no Dask scheduler answers at '{address}' ({error})", fix="give its address as tcp://HOST:PORT"
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except Exception:  # the class of this timeout differs between versions of Dask and of Python
+            raise UsageError(f"the Dask scheduler at '{address}' has no workers", fix="start some") from None
+        yield client.get_executor(pure=False)

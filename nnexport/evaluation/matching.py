@@ -1,0 +1,113 @@
+"""Which of a candidate's inner tensors hold the same values as which of the reference's."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from math import inf
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.evaluation.pairing import Pairing
+from nnexport.graph import Constant, Graph, Node, Tensor
+
+BALANCED = ":balanced"
+_MOST_SIBLINGS = 16  # tried for one node, which keeps the time linear
+
+
+def match_tensors(reference: Graph, candidate: Graph, pairing: Pairing) -> dict[Tensor, Tensor]:
+    """From the candidate's tensors to the reference's: by name, or else as the same op on the same values."""
+    named = {tensor.name: tensor for node in _computing(reference) for tensor in node.outputs if _is_real(tensor)}
+    matches = {}
+    for node in _computing(candidate):
+        for tensor in filter(_is_real, node.outputs):
+            found = named.get(tensor.name.removesuffix(BALANCED))
+            if found and found.shape == tensor.shape:
+                matches[tensor] = found
+    matches.update((candidate.inputs[i], tensor) for i, tensor in zip(pairing.inputs, reference.inputs))
+    outputs = [(candidate.outputs[i], tensor) for i, tensor in zip(pairing.outputs, reference.outputs)]
+    matches.update(pair for pair in outputs if _is_real(pair[0]) and reference.producer(pair[1]))
+    _match_by_structure(reference, candidate, matches)
+    return matches
+
+
+def _match_by_structure(reference: Graph, candidate: Graph, matches: dict[Tensor, Tensor]) -> None:
+    """Another converter names its tensors differently in each file that it writes."""
+    taken = set(matches.values())
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in _computing(reference):
+        if node.output not in taken:
+            alike[_key(node, [_unconverted(reference, tensor) for tensor in node.operands])].append(node)
+    for node in _computing(candidate) if alike else ():
+        if node.output in matches or not _is_real(node.output):
+            continue
+        operands = [_unconverted(candidate, tensor, matches) for tensor in node.operands]
+        if any(tensor.name.endswith(BALANCED) for tensor in (*operands, node.output)):
+            continue
+        known = [tensor if isinstance(tensor, Constant) else matches.get(tensor) for tensor in operands]
+        for other in alike.get(_key(node, known), [])[:_MOST_SIBLINGS]:
+            if other.output not in taken and _same_constants(reference, other, candidate, node):
+                matches.update(zip(node.outputs, other.outputs))
+                taken.add(other.output)
+                break
+
+
+def _key(node: Node, operands: Sequence[Tensor | None]) -> Hashable:
+    computed = tuple(tensor for tensor in operands if not isinstance(tensor, Constant))
+    activation = getattr(node.op, "fused_activation_function", 0)
+    return node.op.code, activation, computed, tuple(tensor.shape for tensor in node.outputs)
+
+
+def _same_constants(reference: Graph, first: Node, candidate: Graph, second: Node) -> bool:
+    """Whether the weights are equal but for rounding. A bias is left out, since one may be missing or corrected."""
+    count = 2 if isinstance(first.op, ops.WeightedOp) else len(first.inputs)
+    for ours, theirs in zip(first.inputs[:count], second.inputs):
+        wanted, found = _unconverted(reference, ours), _unconverted(candidate, theirs)
+        if isinstance(wanted, Constant) and isinstance(found, Constant):
+            if wanted.size != found.size:
+                return False
+            exact, rounded = (tensor.real.reshape(-1).astype(np.float32) for tensor in (wanted, found))
+            if np.abs(exact - rounded).sum() > (0.3 * np.abs(exact).sum() if _is_real(wanted) else 0):
+                return False
+    return True
+
+
+def _unconverted(graph: Graph, tensor: Tensor, stop_at: dict[Tensor, Tensor] | None = None) -> Tensor:
+    while tensor not in (stop_at or ()) and (node := graph.producer(tensor)) and is_conversion(node):
+        tensor = node.inputs[0]
+    return tensor
+
+
+def is_conversion(node: Node) -> bool:
+    return isinstance(node.op, ops.Quantize | ops.Dequantize)
+
+
+def _computing(graph: Graph) -> list[Node]:
+    """The nodes that depend on more than constants."""
+    return [node for node in graph.nodes if not all(isinstance(tensor, Constant) for tensor in node.inputs)]
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.size > 0 and (tensor.quantization is not None or tensor.dtype.numpy.kind == "f")
+
+
+def visible_ranges(graph: Graph) -> dict[Tensor, tuple[float, float]]:
+    """For each computed tensor, the range beyond which its values make no difference to any reader."""
+    ranges = dict.fromkeys(graph.outputs, (-inf, inf))
+    for node in reversed(graph.nodes):
+        for tensor in node.inputs:
+            low, high = _range_for(graph, node, tensor, ranges)
+            known = ranges.get(tensor, (low, high))
+            ranges[tensor] = (min(low, known[0]), max(high, known[1]))
+    return ranges
+
+
+def _range_for(
+    graph: Graph, reader: Node, tensor: Tensor, ranges: dict[Tensor, tuple[float, float]]
+) -> tuple[float, float]:
+    if len(reader.outputs) == 1 and isinstance(reader.op, ops.Movement | ops.MaxPool2D):
+        return ranges.get(reader.output, (-inf, inf))
+    if isinstance(reader.op, ops.Mul):  # a swish: where the gate is shut, the gated value does not matter either
+        for gate in filter(None, map(graph.producer, reader.inputs)):
+            if isinstance(gate.op, ops.Logistic) and gate.inputs[0] is tensor:
+                return gate.op.saturates[0], inf
+    return reader.op.saturates

@@ -1,0 +1,186 @@
+"""Where in a model the error arises.
+
+Both models run once with their inner tensors as outputs, which gives the accumulated error. Then each layer of the
+candidate runs alone on the reference's values, which gives its own.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnexport import flatbuffer, ops
+from nnexport.datasets import Dataset
+from nnexport.errors import warn
+from nnexport.evaluation.matching import BALANCED, is_conversion, match_tensors, visible_ranges
+from nnexport.evaluation.metrics import decibels
+from nnexport.evaluation.pairing import Pairing
+from nnexport.evaluation.tasks import run_many
+from nnexport.graph import Array, Constant, Graph, Node, Tensor
+from nnexport.progress import track
+from nnexport.runtime import Runner
+
+_SAMPLE_VALUES = 12_000_000  # of all inner tensors over all sampled records
+_SAMPLE_FEEDS = 32
+_SAMPLE_RUNS = 16_000  # of single layers
+
+
+class LayerError(NamedTuple):
+    """Errors are ratios of signal to noise in decibels, so lower is worse."""
+
+    layer: str
+    own_sqnr_db: float  # with the reference's values as the layer's inputs
+    accumulated_sqnr_db: float  # within the whole candidate
+    precision: str  # the type of its activations
+    weights: str | None  # the type of its weights
+    layers: tuple[str, ...]  # every layer that was fused into it, itself included
+    ops: tuple[str, ...]
+    tensors: tuple[str, ...]  # the candidate's name for each op's result, which is also the name of the node
+
+    @property
+    def own(self) -> float:
+        """The RMS of the error as a share of the RMS of the signal."""
+        return math.pow(10, -self.own_sqnr_db / 20)
+
+    @property
+    def accumulated(self) -> float:
+        return math.pow(10, -self.accumulated_sqnr_db / 20)
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {key: list(value) if isinstance(value, tuple) else value for key, value in self._asdict().items()}
+        return plain | {"own": self.own, "accumulated": self.accumulated}
+
+
+class _Piece(NamedTuple):
+    """The candidate's nodes for one layer, from matched tensors to matched tensors."""
+
+    layer: str
+    inputs: list[Tensor]
+    nodes: list[Node]
+    outputs: list[Tensor]
+
+
+def layer_errors(reference: Graph, candidate: Graph, pairing: Pairing, data: Dataset, kernels: str) -> list[LayerError]:
+    matches = match_tensors(reference, candidate, pairing)
+    makers = {tensor: maker for tensor, match in matches.items() if (maker := reference.producer(match))}
+    pieces = _cut(candidate, {tensor: maker.label for tensor, maker in makers.items()})
+    if not pieces or (len(pieces) == 1 and len({node.label for node in reference.nodes if not _only_moves(node)}) > 1):
+        warn(
+            "no inner tensor of the candidate matches one of the reference by name or by its ops and weights, so "
+            "there are no errors per layer; compare a model with one that was quantized from it"
+        )
+        return []
+
+    results = [tensor for piece in pieces for tensor in piece.outputs]
+    count = min(_SAMPLE_FEEDS, _SAMPLE_VALUES // sum(tensor.size for tensor in results), _SAMPLE_RUNS // len(pieces))
+    feeds = [np.stack(values) for values in zip(*data.sample(max(2, count) * data.batch).feeds())]
+    exact = dict(zip(reference.inputs, feeds))
+    exact |= _probe(reference.inputs, reference.nodes, [matches[tensor] for tensor in results], feeds, kernels)
+    whole = _probe(candidate.inputs, candidate.nodes, results, [exact[matches[t]] for t in candidate.inputs], kernels)
+
+    ranges = visible_ranges(reference)
+    gains: dict[Tensor, Array] = {}
+    powers: dict[str, Array] = {}
+    nodes: dict[str, list[Node]] = {}
+    with np.errstate(all="ignore"):
+        for piece in track(pieces, "measuring layers", len(pieces)):
+            inputs = [exact[matches[t]] * gains[t] if t in gains else exact[matches[t]] for t in piece.inputs]
+            alone = _probe(piece.inputs, piece.nodes, piece.outputs, inputs, kernels)
+            for tensor in piece.outputs:
+                wanted, found = exact[matches[tensor]], [alone[tensor], whole.pop(tensor)]
+                if tensor.name.endswith(BALANCED):
+                    gains[tensor] = gain = _fit_gains(tensor, wanted, found[0])
+                    found = [values * np.where(gain > 0, 1 / gain, 0) for values in found]
+                measured = _powers(wanted, found, ranges.get(matches[tensor], (-math.inf, math.inf)))
+                powers[piece.layer] = powers.get(piece.layer, 0) + measured
+            nodes.setdefault(piece.layer, []).extend(piece.nodes)
+    errors = [_describe(candidate, layer, nodes[layer], makers, *powers[layer].tolist()) for layer in powers]
+    return sorted(errors, key=lambda error: error.own_sqnr_db)
+
+
+def _only_moves(node: Node) -> bool:
+    return is_conversion(node) or isinstance(node.op, ops.Movement)
+
+
+def _cut(graph: Graph, layer_of: dict[Tensor, str]) -> list[_Piece]:
+    """The pieces in an order that can run. `layer_of` has the matched tensors, at which the graph can be cut."""
+    position = {node: index for index, node in enumerate(graph.nodes)}
+    ordered = [tensor for node in graph.nodes for tensor in node.outputs if tensor in layer_of]
+    runs = [(layer, list(tensors)) for layer, tensors in groupby(ordered, layer_of.__getitem__)]
+    sources, needed, pieces = set(graph.inputs), set(graph.outputs), []
+    for layer, tensors in reversed(runs):
+        if not (outputs := [tensor for tensor in tensors if tensor in needed]):
+            continue
+        inside, pending, inputs, nodes = set(tensors), list(outputs), {}, set()
+        while pending:
+            tensor = pending.pop()
+            if tensor in sources or (tensor in layer_of and tensor not in inside):
+                inputs[tensor] = True
+            elif (node := graph.producer(tensor)) and node not in nodes:
+                nodes.add(node)
+                pending += node.inputs
+        needed.update(inputs)
+        # A node with several results may be needed for one of them while another is a cut.
+        fed = [tensor for tensor in inputs if graph.producer(tensor) not in nodes]
+        if fed:
+            pieces.append(_Piece(layer, fed, sorted(nodes, key=position.__getitem__), outputs))
+    return pieces[::-1]
+
+
+def _probe(
+    inputs: Sequence[Tensor], nodes: Iterable[Node], outputs: Iterable[Tensor], feeds: Sequence[Array], kernels: str
+) -> dict[Tensor, Array]:
+    """The real values of `outputs`, stacked over the feeds."""
+    graph = Graph(inputs)
+    for node in nodes:
+        graph.insert(Node(node.op, list(node.inputs), list(node.outputs), node.layers))
+    graph.outputs = list(dict.fromkeys(outputs))
+    stacks = [
+        (np.nan_to_num(values) if tensor.quantization else values).reshape(len(values), *tensor.shape)
+        for tensor, values in zip(inputs, feeds)
+    ]
+    # As bytes, since a foreign candidate may have faults that spoil its results but still let it run.
+    return dict(zip(graph.outputs, run_many(Runner(flatbuffer.write(graph).to_bytes(), kernels), stacks)))
+
+
+def _fit_gains(tensor: Tensor, wanted: Array, found: Array) -> Array:
+    """By least squares, the factor from each channel of the reference's values to the candidate's."""
+    wanted, found = (values.reshape(-1, tensor.shape[-1]) for values in (wanted, found))
+    counted = wanted
+    if tensor.quantization:  # clipped values say nothing about the factor, unless a channel has no others
+        low, high = tensor.quantization.dequantize(np.array(tensor.dtype.bounds))
+        free = wanted * ((found > low) & (found < high))
+        counted = np.where(free.any(axis=0), free, wanted)
+    gains = np.einsum("ij,ij->j", counted, found) / np.einsum("ij,ij->j", counted, counted)
+    return np.where(np.isfinite(gains) & (gains > 0), gains, np.float32(0))
+
+
+def _powers(wanted: Array, found: Sequence[Array], visible: tuple[float, float]) -> Array:
+    """The power of the signal, then that of the error in each of `found`."""
+    flat = [values.reshape(-1) for values in (wanted, *found)]
+    signal, *others = flat if visible == (-math.inf, math.inf) else [np.clip(values, *visible) for values in flat]
+    return np.array([np.square(values).sum() for values in (signal, *(other - signal for other in others))], np.float64)
+
+
+def _describe(
+    graph: Graph, layer: str, nodes: list[Node], makers: dict[Tensor, Node], signal: float, own: float, total: float
+) -> LayerError:
+    nodes = list(dict.fromkeys(nodes))
+    working = [node for node in nodes if not is_conversion(node)] or nodes
+    main = max(reversed(working), key=lambda node: node.op.macs(node))
+    weights = main.inputs[1] if isinstance(main.op, ops.WeightedOp) else None
+    if weights and (maker := graph.producer(weights)) and is_conversion(maker):
+        weights = maker.inputs[0]
+    fused = (name for node in nodes for tensor in node.outputs if tensor in makers for name in makers[tensor].layers)
+    return LayerError(
+        layer=layer,
+        own_sqnr_db=decibels(signal, own),
+        accumulated_sqnr_db=decibels(signal, total),
+        precision=str(main.dtype),
+        weights=str(weights.dtype) if isinstance(weights, Constant) else None,
+        layers=tuple(dict.fromkeys([layer, *fused])),
+        ops=tuple(node.op.code for node in working),
+        tensors=tuple(node.name for node in working),
+    )

@@ -1,0 +1,65 @@
+"""What a worker does with one chunk of records. Everything here can be pickled and sent to another machine."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnexport.datasets import Records
+from nnexport.datasets.dataset import pack
+from nnexport.errors import UsageError
+from nnexport.evaluation.metrics import ROW_FORMS, Metric, as_rows
+from nnexport.evaluation.pairing import Pairing
+from nnexport.graph import Array, Shape
+from nnexport.runtime import Runner
+
+Measure = Callable[[Sequence[Array], Sequence[Array], Array | None], Any]  # of expected, found and labels
+
+
+class Paired(NamedTuple):
+    """A model that takes and gives records in the reference's order and shapes."""
+
+    runner: Runner
+    pairing: Pairing  # its outputs are only those that are compared
+    batch: int
+    shapes: tuple[Shape, ...]  # of one record's outputs
+
+    def run(self, records: Records) -> list[Array]:
+        by_position = dict(zip(self.pairing.inputs, records.inputs))
+        feeds = [pack(by_position[i], self.batch, tensor.shape) for i, tensor in enumerate(self.runner.graph.inputs)]
+        outputs = run_many(self.runner, feeds)
+        return [outputs[i].reshape(-1, *shape)[: records.length] for i, shape in zip(self.pairing.outputs, self.shapes)]
+
+
+def run_many(runner: Runner, stacks: Sequence[Array]) -> list[Array]:
+    results = [runner.run([stack[index, ...] for stack in stacks]) for index in range(len(stacks[0]))]
+    return [np.array(values) for values in zip(*results)]
+
+
+def measure_chunk(
+    measure: Measure, reference: Paired | list[Array], candidate: Paired, records: Records
+) -> tuple[list[Array] | None, Any]:
+    """The reference's outputs, if they were not yet known, and what `measure` makes of both models' outputs."""
+    if isinstance(reference, Paired):
+        expected = reference.run(records)
+        return expected, measure(expected, candidate.run(records), records.labels)
+    return None, measure(reference, candidate.run(records), records.labels)
+
+
+def score_records(metric: Metric, expected: Sequence[Array], found: Sequence[Array], _: Array | None) -> Array:
+    """For each record, the mean of the metric over the outputs."""
+    by_rows = next((form for plain, form in ROW_FORMS.items() if plain is metric), None)
+    total = np.zeros(len(expected[0]))
+    with np.errstate(all="ignore"):
+        for reference, candidate in zip(expected, found):
+            if by_rows:
+                total += by_rows(as_rows(reference), as_rows(candidate))
+            else:
+                total += [_number(metric(*pair)) for pair in zip(reference.copy(), candidate)]
+    return total / len(expected)
+
+
+def _number(score: Any) -> float:
+    if score is None or np.size(score) != 1 or np.asarray(score).dtype.kind not in "fiub":
+        raise UsageError(f"the metric returned {score!r:.60}", fix="make it return one number")
+    return float(np.asarray(score).item())
