@@ -23,5 +23,7 @@ LAYERS = Limit("layers", 100_000)
 OPS = Limit("ops", 1_000_000)
 NESTING = Limit("levels of nesting", 32)
 UNROLLED_STEPS = Limit("unrolled time steps", 4_096)
+PARTS = Limit("parts in one split or join", 65_536)
+TABLE_ELEMENTS = Limit("elements in a table that a layer computes", 2**26)  # masks and positional encodings
 UNPACKED_BYTES = Limit("unpacked bytes in one archive", 16 * 2**30)
 IMAGE_PIXELS = Limit("pixels in one image file", 80_000_000)

@@ -6,7 +6,7 @@ class ConvProps(NamedTuple):
     rank: Annotated[int | None, POSITIVE, "Rank of the adapter"] = None  # empty until set
 """
 
-from nnexport.properties.declaration import EXTENSION, Field, Props, fields, json_schema, string_pairs
+from nnexport.properties.declaration import EXTENSION, Field, extensions, fields, json_schema, string_pairs
 from nnexport.properties.grammar import Strings, split_items
 from nnexport.properties.kinds import (
     BOOL,
@@ -41,10 +41,10 @@ __all__ = [
     "UNSIGNED",
     "Field",
     "Property",
-    "Props",
     "Strings",
     "choice",
     "enum_of",
+    "extensions",
     "fields",
     "integer",
     "json_schema",

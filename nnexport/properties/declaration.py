@@ -2,21 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Protocol, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 from nnexport.errors import PropertyError
 from nnexport.properties.kinds import Property
 
 EXTENSION = object()  # in a field's annotation: NNTrainer does not know this key
-
-
-class Props(Protocol):
-    """A NamedTuple whose fields are `Annotated[type, Property, "help line"]`."""
-
-    @property
-    def _fields(self) -> tuple[str, ...]: ...
-
-    _field_defaults: ClassVar[dict[str, Any]]
 
 
 class Field(NamedTuple):
@@ -87,6 +78,16 @@ def string_pairs(props: Any) -> list[tuple[str, str]]:
     return pairs
 
 
+def extensions(props: Any) -> list[str]:
+    """The keys and values that `string_pairs` gives and NNTrainer does not know."""
+    declared = fields(props)
+    return [
+        key if declared[key].extension else f"{key}={text}"
+        for key, text in string_pairs(props)
+        if declared[key].extension or declared[key].kind.is_extension(getattr(props, key))
+    ]
+
+
 def json_schema(*tuples: Any) -> dict[str, Any]:
     """The JSON Schema of an object that holds the keys of these property tuples."""
     declared = {key: field for props in tuples for key, field in fields(props).items()}
@@ -108,4 +109,6 @@ def _field_schema(field: Field) -> dict[str, Any]:
 def _as_json(text: str, schema: Mapping[str, Any]) -> Any:
     if schema["type"] == "array":
         return [_as_json(part, schema["items"]) for part in text.split(",")]
-    return {"integer": int, "number": float, "boolean": "true".__eq__, "string": str}[schema["type"]](text)
+    import json
+
+    return text if schema["type"] == "string" else json.loads(text)

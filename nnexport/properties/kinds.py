@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from enum import Enum
 from typing import Any, Generic, TypeVar
 
@@ -33,6 +34,7 @@ class Property(Generic[T]):
         *,
         type_name: str = "string",
         schema: Mapping[str, Any] | None = None,
+        is_extension: Callable[[T], bool] = lambda _: False,  # true for a value that NNTrainer would refuse
     ) -> None:
         self.expects = expects
         self.parse = parse
@@ -40,6 +42,13 @@ class Property(Generic[T]):
         self.show = show
         self.type_name = type_name
         self.schema = dict(schema or {"type": "string"})
+        self.is_extension = is_extension
+
+    def extended(self, is_extension: Callable[[T], bool]) -> "Property[T]":
+        """This kind, with some of its values marked as unknown to NNTrainer."""
+        marked = copy(self)
+        marked.is_extension = is_extension
+        return marked
 
     def read(self, text: str) -> T:
         value = self.parse(text)
@@ -134,6 +143,7 @@ def list_of(item: Property[T]) -> Property[tuple[T, ...]]:
         show=lambda values: ",".join(map(item.show, values)),
         type_name=f"{item.type_name} list",
         schema={"type": "array", "items": item.schema},
+        is_extension=lambda values: any(map(item.is_extension, values)),
     )
 
 

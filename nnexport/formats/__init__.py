@@ -1,0 +1,60 @@
+"""Model files. Each reader is imported only when a file of its kind is opened."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnexport.errors import FormatError, UsageError, place
+from nnexport.files import PathLike, reading
+
+if TYPE_CHECKING:
+    from nnexport.graph import Graph
+    from nnexport.model import Model
+
+_KINDS = "give a .ini, .h5, .keras or .tflite file, or a SavedModel folder"
+
+
+def load(
+    source: Any, *, weights: PathLike | None = None, random_weights: bool = False, input_shape: Any = None
+) -> "Model | Graph":
+    """Read a model file, a SavedModel folder or a live Keras model. One without layers gives a graph.
+
+    An INI file whose weights are nowhere to be found still loads, and fails when they are needed.
+    """
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    suffix = _suffix(path) if path else ".keras"
+    if path and suffix == ".ini":
+        from nnexport.formats.nntrainer import load_ini
+
+        if input_shape is not None:
+            raise UsageError("--input-shape does not apply to an INI file", fix="edit its input_shape key")
+        return load_ini(path, weights, random_weights)
+    if weights is not None or random_weights:
+        raise UsageError("-w and --random-weights apply only to INI files", fix="this model holds its own weights")
+    if path and suffix == ".tflite":
+        from nnexport.formats.tflite import load_tflite
+
+        return load_tflite(path, input_shape)
+    if path and suffix == "/":
+        from nnexport.formats.saved_model import load_saved_model
+
+        return load_saved_model(path, input_shape)
+    if not path and not any(base.__module__.partition(".")[0].endswith("keras") for base in type(source).__mro__):
+        raise UsageError(f"a {type(source).__name__} is not a model", fix=f"{_KINDS}, or a Keras model")
+    from nnexport.formats.keras import load_keras
+
+    return load_keras(path or source, input_shape)
+
+
+def _suffix(path: Path) -> str:
+    """In lower case; a slash for a SavedModel."""
+    with reading(path):
+        path.stat()
+        if path.is_dir() and any(path.glob("saved_model.pb*")):
+            return "/"
+    with place(path):
+        if path.is_dir():
+            raise FormatError("is a folder without a saved_model.pb", fix=_KINDS)
+        if path.suffix.lower() not in (".ini", ".h5", ".hdf5", ".keras", ".tflite"):
+            raise FormatError("is not named as a model file", fix=_KINDS)
+    return path.suffix.lower()

@@ -1,0 +1,152 @@
+"""Dot-product attention, plain and with several heads."""
+
+from math import log, sqrt
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from nnexport import limits, ops
+from nnexport.errors import ShapeError
+from nnexport.graph import Shape, Tensor
+from nnexport.layers.arithmetic import combine
+from nnexport.layers.base import Layer
+from nnexport.layers.functions import scale
+from nnexport.layers.keys import DropoutRate, show_shape
+from nnexport.layers.weights import Weight
+from nnexport.lowering import Builder, Value
+from nnexport.properties import BOOL, EXTENSION, POSITIVE, choice
+
+
+def sequence_shape(shape: Shape) -> tuple[int, int, int]:
+    """Batch, steps and width of a sequence, which NNTrainer holds as N:1:T:F."""
+    if len(shape) not in (3, 4) or shape[1:-2] not in ((), (1,)):
+        raise ShapeError(f"an input of {show_shape(shape)} is not a sequence", fix="give it as 1:steps:width")
+    return shape[0], shape[-2], shape[-1]
+
+
+def mask_future(build: Builder, scores: Tensor) -> Tensor:
+    """Scores whose softmax gives later keys no weight.
+
+    Adding a huge negative number would take the whole integer range. Key 0 is never masked, so scores are measured
+    from it instead, and masked ones are set just far enough below it that together they weigh under 1e-6.
+    """
+    queries, keys = scores.shape[-2:]
+    limits.TABLE_ELEMENTS.check(queries * keys)
+    visible = np.tri(queries, keys, dtype=np.float32)
+    relative = build.add(ops.Sub(), scores, build.slice(scores, scores.rank - 1, 0, 1))
+    return build.add(ops.Add(), build.add(ops.Mul(), relative, visible), (visible - 1) * log(keys / 1e-6))
+
+
+def _require_equal(what: str, first: int, second: int) -> None:
+    if first != second:
+        raise ShapeError(f"{what} differ ({first} and {second})", fix="check the order of input_layers")
+
+
+class AttentionProps(NamedTuple):
+    scaled_dot_product: Annotated[bool, BOOL, "Divide the scores by the root of the width"] = False
+    causal_mask: Annotated[bool, BOOL, "Hide later steps; only for queries and keys of one length"] = False
+
+
+class Attention(Layer[AttentionProps], type_name="attention"):
+    """softmax(query @ key.T) @ value. The inputs are query, value and, if it is not the value, key."""
+
+    arity = (2, 3)
+
+    def lower(self, build: Builder, *inputs: Value) -> Value:
+        query, value, key = (build.reshaped(x, sequence_shape(x.shape)).tensor for x in (*inputs[:2], inputs[-1]))
+        _require_equal("the widths of query and key", query.shape[2], key.shape[2])
+        _require_equal("the lengths of value and key", value.shape[1], key.shape[1])
+        scores = build.add(ops.BatchMatMul(adj_y=True), query, key)
+        if self.props.scaled_dot_product:
+            scores = scale(build, scores, 1 / sqrt(key.shape[2]))
+        if self.props.causal_mask and query.shape[1] == key.shape[1]:
+            scores = mask_future(build, scores)
+        elif self.props.causal_mask:
+            build.warn("causal_mask=true has no effect on queries and keys of different lengths, as in NNTrainer")
+        result = build.add(ops.BatchMatMul(), build.add(ops.Softmax(), scores), value)
+        return Value.of(build.reshape(result, (*inputs[0].shape[:-1], value.shape[2])))
+
+
+class MultiHeadAttentionProps(NamedTuple):
+    num_heads: Annotated[int, POSITIVE, "Number of heads"] = 1
+    projected_key_dim: Annotated[int | None, POSITIVE, "A head's key width; by default query width / heads"] = None
+    projected_value_dim: Annotated[int | None, POSITIVE, "A head's value width; by default its key width"] = None
+    output_shape: Annotated[int | None, POSITIVE, "Width of the result; by default the query's"] = None
+    dropout_rate: DropoutRate = 0.0
+    return_attention_weight: Annotated[
+        str | None, choice("none", "before", "after"), "before and after both give the softmax as output 1"
+    ] = None
+    average_attention_weight: Annotated[bool | None, BOOL, "Average output 1 over the heads; true unless set"] = None
+    causal_mask: Annotated[bool, BOOL, EXTENSION, "Hide later steps"] = False
+
+
+class MultiHeadAttention(Layer[MultiHeadAttentionProps], type_name="multi_head_attention"):
+    """The inputs are query, key, value and optionally a mask of heads:queries:keys that is added to the scores."""
+
+    arity = (3, 4)
+    has_weighted_keys = True
+    weights_help = (
+        "query_fc_weight [query width, heads * key dim], query_fc_bias, key_fc_weight [key width, heads * key dim], "
+        "key_fc_bias, value_fc_weight [value width, heads * value dim], value_fc_bias, "
+        "fc_weight [heads * value dim, output_shape], fc_bias"
+    )
+
+    def weight_specs(self, query: Shape, key: Shape, value: Shape, *mask: Shape) -> list[Weight]:
+        props, heads = self.props, self.props.num_heads
+        if not props.projected_key_dim and query[-1] % heads:
+            raise ShapeError(f"num_heads={heads} does not divide a width of {query[-1]}", fix="set projected_key_dim")
+        keys = heads * (props.projected_key_dim or query[-1] // heads)
+        values = heads * props.projected_value_dim if props.projected_value_dim else keys
+        matrices = {
+            "query_fc": (query[-1], keys),
+            "key_fc": (key[-1], keys),
+            "value_fc": (value[-1], values),
+            "fc": (values, props.output_shape or query[-1]),
+        }
+        return [
+            spec
+            for name, shape in matrices.items()
+            for spec in (self.matrix(f"{name}_weight", shape), *self.bias(f"{name}_bias", shape[1]))
+        ]
+
+    def lower(self, build: Builder, query: Value, key: Value, value: Value, *mask: Value) -> list[Value]:
+        props = self.props
+        batch, steps, _ = sequence_shape(query.shape)
+        _require_equal("the lengths of key and value", sequence_shape(key.shape)[1], sequence_shape(value.shape)[1])
+        if props.num_heads == 1 and props.dropout_rate and query.rank == 4:
+            build.warn("with one head NNTrainer keeps dropout_rate active at inference; it is left out here")
+        key_dim = self.weights["key_fc_weight"].shape[1] // props.num_heads
+        queries = self._heads(build, scale(build, self._project(build, query, "query_fc"), 1 / sqrt(key_dim)))
+        keys = self._heads(build, self._project(build, key, "key_fc"))
+        values = self._heads(build, self._project(build, value, "value_fc"))
+        scores = build.add(ops.BatchMatMul(adj_y=True), queries, keys)
+        if mask:
+            scores = _add_mask(build, scores, mask[0])
+        if props.causal_mask:
+            scores = mask_future(build, scores)
+        weights = build.add(ops.Softmax(), scores)
+        mixed = build.transpose(build.add(ops.BatchMatMul(), weights, values), (0, 2, 1, 3))
+        joined = Value.of(build.reshape(mixed, (*query.shape[:-1], mixed.size // (batch * steps))))
+        outputs = [self._project(build, joined, "fc")]
+        if props.return_attention_weight in ("before", "after"):
+            averaged = props.average_attention_weight is not False
+            outputs.append(build.add(ops.Mean(keep_dims=query.rank == 4), weights, [1]) if averaged else weights)
+        return [Value.of(tensor) for tensor in outputs]
+
+    def _project(self, build: Builder, x: Value, name: str) -> Tensor:
+        return build.dense(build.plain(x), self.weights[f"{name}_weight"], self.weights.get(f"{name}_bias"))
+
+    def _heads(self, build: Builder, x: Tensor) -> Tensor:
+        """A sequence as (batch, heads, steps, a head's width)."""
+        batch, steps, width = sequence_shape(x.shape)
+        heads = self.props.num_heads
+        return build.transpose(build.reshape(x, (batch, steps, heads, width // heads)), (0, 2, 1, 3))
+
+
+def _add_mask(build: Builder, scores: Tensor, mask: Value) -> Tensor:
+    masked = combine(build, ops.Add(), [Value.of(scores), Value.of(build.plain(mask))]).tensor
+    if mask.rank != 4 or masked.shape != scores.shape:
+        raise ShapeError(
+            f"a mask of {show_shape(mask.shape)} does not fit the scores", fix=f"give it as {show_shape(scores.shape)}"
+        )
+    return masked

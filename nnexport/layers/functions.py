@@ -1,0 +1,102 @@
+"""Activation functions as ops, in forms that neither overflow in float nor waste an integer range."""
+
+from collections.abc import Callable
+
+from nnexport import ops
+from nnexport.graph import Op, Tensor
+from nnexport.lowering import Builder, Value
+
+Function = Callable[[Builder, Tensor], Tensor]
+
+
+def activate(build: Builder, x: Value, name: str, axis: int = -1) -> Value:
+    """`axis` matters only to the functions that normalize along one."""
+    if name in ALONG_AN_AXIS:
+        x = build.with_last(x, axis)
+    return x.holding(FUNCTIONS[name](build, x.tensor))
+
+
+def scale(build: Builder, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else build.add(ops.Mul(), x, float(factor))
+
+
+def shift(build: Builder, x: Tensor, offset: float) -> Tensor:
+    return x if offset == 0 else build.add(ops.Add(), x, float(offset))
+
+
+def step(build: Builder, x: Tensor) -> Tensor:
+    """1 above zero and 0 elsewhere, to within 1e-9. Comparisons do not quantize, but clamped products do."""
+    x = build.add(ops.ReluN1To1(), build.add(ops.Relu(), x))
+    for _ in range(3):
+        x = build.add(ops.ReluN1To1(), scale(build, x, 1024))
+    return x
+
+
+def relu(build: Builder, x: Tensor, slope: float = 0, most: float | None = None, threshold: float = 0) -> Tensor:
+    """x above `threshold`, slope * (x - threshold) below it, and never more than `most`."""
+    if not slope and not threshold and most == 6:
+        return build.add(ops.Relu6(), x)
+    moved = shift(build, x, -threshold)
+    y = build.add(ops.LeakyRelu(alpha=float(slope)) if slope else ops.Relu(), moved)
+    if threshold:
+        y = build.add(ops.Add(), y, scale(build, step(build, moved), threshold))
+    return y if most is None else build.add(ops.Minimum(), y, float(most))
+
+
+def elu(build: Builder, x: Tensor, alpha: float = 1) -> Tensor:
+    y = build.add(ops.Elu(), x)  # negative exactly where x is
+    return y if alpha == 1 else relu(build, y, slope=alpha)
+
+
+def _softplus(build: Builder, x: Tensor) -> Tensor:
+    """relu(x) - log(sigmoid(|x|)), whose logarithm only ever sees 0.5 to 1."""
+    tail = build.add(ops.Log(), build.add(ops.Logistic(), build.add(ops.Abs(), x)))
+    return build.add(ops.Sub(), relu(build, x), tail)
+
+
+def _hard_sigmoid(build: Builder, x: Tensor, width: float) -> Tensor:
+    """Rises from 0 to 1 over `width`."""
+    return scale(build, build.add(ops.Relu6(), shift(build, scale(build, x, 6 / width), 3)), 1 / 6)
+
+
+def _softsign(build: Builder, x: Tensor) -> Tensor:
+    return build.add(ops.Div(), x, shift(build, build.add(ops.Abs(), x), 1))
+
+
+def _op(op: Op) -> Function:
+    return lambda build, x: build.add(op, x)
+
+
+def _gated(gate: Function) -> Function:
+    return lambda build, x: build.add(ops.Mul(), x, gate(build, x))
+
+
+NNTRAINER_FUNCTIONS: dict[str, Function] = {
+    "none": lambda build, x: x,
+    "relu": _op(ops.Relu()),
+    "leaky_relu": _op(ops.LeakyRelu(alpha=0.01)),
+    "sigmoid": _op(ops.Logistic()),
+    "tanh": _op(ops.Tanh()),
+    "softmax": _op(ops.Softmax()),
+    "softplus": _softplus,
+    "mish": _gated(lambda build, x: build.add(ops.Tanh(), _softplus(build, x))),
+    "swish": _gated(_op(ops.Logistic())),
+    "gelu": _op(ops.Gelu()),
+    "tanh_gelu": _op(ops.Gelu(approximate=True)),
+    "sigmoid_gelu": _gated(lambda build, x: build.add(ops.Logistic(), scale(build, x, 1.702))),
+    "elu": elu,
+    "selu": lambda build, x: scale(build, elu(build, x, 1.6732632423543772), 1.0507009873554805),
+}
+FUNCTIONS: dict[str, Function] = NNTRAINER_FUNCTIONS | {
+    "relu6": _op(ops.Relu6()),
+    "hard_sigmoid": lambda build, x: _hard_sigmoid(build, x, 6),
+    "steep_hard_sigmoid": lambda build, x: _hard_sigmoid(build, x, 5),  # the hard_sigmoid of Keras 2
+    "hard_swish": _op(ops.HardSwish()),
+    "hard_tanh": _op(ops.ReluN1To1()),
+    "softsign": _softsign,
+    "exponential": _op(ops.Exp()),
+    "log_sigmoid": lambda build, x: build.add(ops.Sub(), x, _softplus(build, x)),
+    "log_softmax": _op(ops.LogSoftmax()),
+    "tanh_shrink": lambda build, x: build.add(ops.Sub(), x, build.add(ops.Tanh(), x)),
+}
+ALONG_AN_AXIS = {"softmax", "log_softmax"}
