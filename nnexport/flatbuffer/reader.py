@@ -189,7 +189,8 @@ class _SubgraphReader:
         indices = self.decoder.integers(table["inputs"])
         inputs = [self._input(index) for index in indices if index != -1]
         outputs = [_pick(self.tensors, index, "tensor") for index in self.decoder.integers(table["outputs"])]
-        self._require_defined(inputs)
+        if not custom:  # a compiled op, such as Vela's, takes its scratch memory as an input
+            self._require_defined(inputs)
         self._define(outputs)
         options, values, is_complete = read_options(self.decoder, table)
         key, stand_ins = (code, options, values), self.subgraph.stand_ins

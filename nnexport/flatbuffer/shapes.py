@@ -14,7 +14,7 @@ from nnexport.graph import Array, Constant, DType, Node, Op, Shape, Tensor
 from nnexport.ops import Opaque, ShapeOf
 
 FOLDED_ELEMENTS = 64  # shape arithmetic works on short vectors; anything larger is for the passes to fold
-_INDEX_TYPES = (DType.INT32, DType.INT64)
+_INDEX_TYPES = (DType.INT32, DType.INT64, DType.BOOL)
 
 
 def with_static_shapes(stored: Subgraph, input_shapes: Mapping[Tensor, Shape] | None = None) -> Subgraph:
@@ -56,16 +56,30 @@ class _Resolver:
         inputs = [self.tensors.get(tensor, tensor) for tensor in node.inputs]
         is_static = not any(tensor in self.result.open_axes for tensor in inputs)
         op = self._described(node, inputs) if is_static else None
-        if op is None:
-            op, outputs = self._opaque(node, inputs, is_static)
-        else:
-            outputs = self._outputs(op, node, inputs)
-            if values := _folded(op, inputs, outputs):
-                for old, new, data in zip(node.outputs, outputs, values):
-                    self.tensors[old] = Constant(new.name, new.shape, new.dtype, data=data)
-                return
+        if is_static and (values := self._folded(op or node.op, node, inputs)):
+            for tensor, data in zip(node.outputs, values):
+                self.tensors[tensor] = Constant(tensor.name, data.shape, tensor.dtype, data=data)
+            return
+        op, outputs = (op, self._outputs(op, node, inputs)) if op else self._opaque(node, inputs, is_static)
         added = self.result.graph.insert(Node(op, inputs, outputs, node.layers))
         self.result.versions[added] = self.stored.versions[node]
+
+    def _folded(self, op: Op, node: Node, inputs: list[Tensor]) -> list[Array] | None:
+        """The results of a sound node of shape arithmetic; None for any other node."""
+        constants = [tensor.data for tensor in inputs if isinstance(tensor, Constant) and not tensor.quantization]
+        if not isinstance(op, ShapeOf) and (len(constants) < len(inputs) or not constants):
+            return None
+        follows_fold = any(old is not new for old, new in zip(node.inputs, inputs))  # a size may pass through a float
+        if any(out.quantization or not (follows_fold or out.dtype in _INDEX_TYPES) for out in node.outputs):
+            return None
+        try:
+            with np.errstate(all="raise"):
+                values = _computed(op, inputs, constants, [tensor.dtype for tensor in node.outputs])
+        except (ShapeError, ArithmeticError, ValueError, TypeError):  # left for the verifier to explain
+            return None
+        if values is None or len(values) != len(node.outputs):
+            return None
+        return [np.asarray(value, tensor.dtype.numpy) for value, tensor in zip(values, node.outputs)]
 
     def _described(self, node: Node, inputs: list[Tensor]) -> Op | None:
         """The node's op, if we describe it now that more of its inputs may be constants."""
@@ -112,18 +126,13 @@ class _Resolver:
         return op.replace(open_axes=left_open if any(left_open) else ()), outputs
 
 
-def _folded(op: Op, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Array] | None:
-    """The results of a sound node of shape arithmetic; None for any other node."""
-    if any(out.dtype not in _INDEX_TYPES or out.quantization or out.size > FOLDED_ELEMENTS for out in outputs):
+def _computed(op: Op, inputs: Sequence[Tensor], constants: list[Array], dtypes: list[DType]) -> list[Array] | None:
+    if any(values.size > FOLDED_ELEMENTS for values in constants):
         return None
-    constants = [tensor.data for tensor in inputs if isinstance(tensor, Constant) and not tensor.quantization]
-    if len(constants) < len(inputs) and not isinstance(op, ShapeOf):
+    if isinstance(op, Opaque):
+        result = op.compute_sizes(*constants)
+        return None if result is None else [result]
+    results = op.infer(inputs)
+    if [dtype for _, dtype in results] != dtypes or any(prod(shape) > FOLDED_ELEMENTS for shape, _ in results):
         return None
-    try:
-        if op.infer(inputs) != [(tensor.shape, tensor.dtype) for tensor in outputs]:
-            return None
-        with np.errstate(all="raise"):
-            values = [np.array(inputs[0].shape)] if isinstance(op, ShapeOf) else op.compute(*constants)
-    except (ShapeError, ArithmeticError, ValueError):
-        return None
-    return values and [np.asarray(value, tensor.dtype.numpy) for value, tensor in zip(values, outputs)]
+    return [np.array(inputs[0].shape)] if isinstance(op, ShapeOf) else op.compute(*constants)

@@ -1,14 +1,43 @@
 """Any operator that nnexport does not model. It is carried from file to file as it was found."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nnexport.errors import NotSupportedError
-from nnexport.graph import DType, Node, Op, Shape, Target, Tensor
+from nnexport.graph import Array, DType, Node, Op, Shape, Target, Tensor
 from nnexport.ops.base import MANY
+
+_LONGEST = 64
 
 # The first axis of their results counts something in the data, so it does not follow the batch.
 _COUNTING = ("WHERE", "UNIQUE", "RANGE", "SEGMENT_SUM", "NON_MAX_SUPPRESSION", "UNSORTED_SEGMENT")
+
+
+def _segment_products(values: Array, segments: Array, count: Array) -> Array:
+    return np.array([values[segments == segment].prod() for segment in range(min(count.item(), _LONGEST))])
+
+
+def _range(start: Array, stop: Array, step: Array) -> Array:
+    return np.array(range(start.item(), stop.item(), step.item())[:_LONGEST])
+
+
+# What converters use to compute shapes, besides the ops that we model.
+_SHAPE_ARITHMETIC: dict[str, Callable[..., Array]] = {
+    "FLOOR_DIV": np.floor_divide,
+    "FLOOR_MOD": np.mod,
+    "EQUAL": np.equal,
+    "NOT_EQUAL": np.not_equal,
+    "LESS": np.less,
+    "LESS_EQUAL": np.less_equal,
+    "GREATER": np.greater,
+    "GREATER_EQUAL": np.greater_equal,
+    "SELECT": np.where,
+    "SELECT_V2": np.where,
+    "RANGE": _range,
+    "UNSORTED_SEGMENT_PROD": _segment_products,
+}
 
 
 class Opaque(Op):
@@ -41,6 +70,17 @@ class Opaque(Op):
 
     def infer(self, inputs: Sequence[Tensor]) -> list[tuple[Shape, DType]]:
         raise NotSupportedError(f"nnexport has no shape rule for {self.code}")
+
+    def compute_sizes(self, *inputs: Array) -> Array | None:
+        """The result for integer scalars and vectors, if this is one of the ops that shape arithmetic uses."""
+        function = None if self.custom else _SHAPE_ARITHMETIC.get(self.name)
+        if function is None or any(values.ndim > 1 or values.dtype.kind not in "ib" for values in inputs):
+            return None
+        try:
+            result = np.asarray(function(*inputs))
+        except (TypeError, ValueError, IndexError):  # inputs that the kernel would refuse too
+            return None
+        return result if result.size < _LONGEST else None
 
     def version(self, node: Node) -> int:
         return self.stored_version

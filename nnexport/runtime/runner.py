@@ -49,30 +49,51 @@ class Runner:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Real values in and out, whatever types the model stores them in."""
-        self._require_count(inputs)
-        stored = [_stored(tensor, np.asarray(values)) for tensor, values in zip(self.graph.inputs, inputs)]
-        return [
-            tensor.quantization.dequantize(values) if tensor.quantization else values
-            for tensor, values in zip(self.graph.outputs, self.run_stored(stored))
-        ]
+        return self._real(self.run_stored(self._stored(inputs)))
+
+    def run_many(self, stacks: Sequence[Array]) -> list[Array]:
+        """As `run`, for arrays with one more leading axis that counts the runs. It saves the overhead of each."""
+        stored = self._stored(stacks)
+        if len({stack.shape[:1] for stack in stored}) != 1 or stored[0].shape[:1] in ((), (0,)):
+            raise DataError("the inputs must hold the same number of records, and at least one")
+        feeds = [[stack[index, ...] for stack in stored] for index in range(len(stored[0]))]
+        results = list(zip(*self._invoke(feeds)))
+        for tensor, values in zip(self.graph.outputs, results):
+            if len({value.shape for value in values}) > 1:
+                raise DataError(f"output '{tensor.name}' changes its shape from record to record")
+        return self._real([np.array(values) for values in results])
 
     def run_stored(self, inputs: Sequence[Array]) -> list[Array]:
         self._require_count(inputs)
-        for tensor, values in zip(self.graph.inputs, inputs):
+        return self._invoke([inputs])[0]
+
+    def _invoke(self, feeds: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """The feeds are all alike in shape and type."""
+        for tensor, values in zip(self.graph.inputs, feeds[0]):
             if values.shape != tensor.shape or values.dtype != tensor.dtype.numpy:
                 raise DataError(
                     f"input '{tensor.name}' takes {tensor.dtype} {list(tensor.shape)}, "
                     f"not {values.dtype} {list(values.shape)}"
                 )
         if self._index_check:
-            self._index_check.run_stored(inputs)
+            self._index_check._invoke(feeds)
         try:
             interpreter = self._idle.pop()
         except IndexError:
             interpreter = self._start()
-        outputs = interpreter(inputs)
+        outputs = [interpreter(feed) for feed in feeds]
         self._idle.append(interpreter)  # one that failed is dropped, whatever state it is in
         return outputs
+
+    def _stored(self, inputs: Sequence[Array]) -> list[Array]:
+        self._require_count(inputs)
+        return [_as_stored(tensor, np.asarray(values)) for tensor, values in zip(self.graph.inputs, inputs)]
+
+    def _real(self, outputs: Sequence[Array]) -> list[Array]:
+        return [
+            tensor.quantization.dequantize(values) if tensor.quantization else values
+            for tensor, values in zip(self.graph.outputs, outputs)
+        ]
 
     def _open(self, data: bytes | mmap, model: bytes | Path, is_ours: bool) -> None:
         self.data = data
@@ -85,7 +106,7 @@ class Runner:
         is_exposed = self.kernels == "micro" and any(
             isinstance(node.op, Gather) and not isinstance(node.inputs[1], Constant) for node in graph.nodes
         )
-        self._index_check = Runner(model, "builtin") if is_exposed else None
+        self._index_check: Runner | None = Runner(model, "builtin") if is_exposed else None
 
     def _start(self) -> Interpreter:
         if not (self.verdict.unchecked or self.verdict.faults):
@@ -106,7 +127,7 @@ def _admit(verdict: Verdict, is_ours: bool) -> None:
         warn(f"the model has faults, so its results may be wrong: {summary(verdict.faults)}")
 
 
-def _stored(tensor: Tensor, real: Array) -> Array:
+def _as_stored(tensor: Tensor, real: Array) -> Array:
     if real.dtype == tensor.dtype.numpy and not tensor.quantization:
         return real
     if real.dtype.kind not in "biuf":

@@ -88,6 +88,11 @@ def _graph_findings(
     for node in graph.nodes:
         for severity, message in judge(node, target, inspector, has_placeholders):
             yield Finding(node.name, node.op.code, message, severity)
+    if target is not Target.LITERT and len(graph) < len(stored.graph):  # the target still has to run what was folded
+        kept = {node.name for node in graph.nodes}
+        for node in stored.graph.nodes:
+            if node.name not in kept and (reason := node.op.unsupported(node, target, node.dtype)):
+                yield Finding(node.name, node.op.code, reason, Severity.WRONG)
     for tensor in dict.fromkeys((*graph.inputs, *graph.outputs)):
         if tensor in stored.stand_ins:
             yield Finding("", "", stored.stand_ins[tensor], Severity.UNCHECKED)
