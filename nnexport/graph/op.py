@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from nnexport.errors import ShapeError
 from nnexport.graph.rules import Channels, Ratio, Rule, Unquantized
 from nnexport.graph.targets import Kernels, Target
-from nnexport.graph.tensor import Array, DType, Shape, Tensor
+from nnexport.graph.tensor import Array, Constant, DType, Shape, Tensor
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -38,6 +38,7 @@ class Op:
     parameter_inputs: ClassVar[tuple[int, ...]] = ()  # axes, shapes and indices: inputs that are never quantized
     quantization: ClassVar[Rule] = Unquantized()
     kernels: ClassVar[Kernels] = Kernels()
+    max_ranks: ClassVar[Mapping[Target, int]] = {}  # no limit where absent
     versions: ClassVar[Mapping[DType, int]] = {}  # by activation type; 1 where absent
     channels: ClassVar[Channels] = Channels.BLOCKS
     saturates: ClassVar[tuple[float, float]] = (-float("inf"), float("inf"))  # the result is flat beyond these inputs
@@ -105,7 +106,21 @@ class Op:
 
     def unsupported(self, node: "Node", target: Target, dtype: DType) -> str | None:
         """Why `target` cannot run `node` correctly with activations of `dtype`, or None if it can."""
-        return None if self.kernels.has(target, dtype) else f"{target} has no correct {dtype} kernel for {self.code}"
+        if not self.kernels.has(target, dtype):
+            return f"{target} has no correct {dtype} kernel for {self.code}"
+        most = self.max_ranks.get(target)
+        if most and any(tensor.rank > most for tensor in (*node.operands, *node.outputs)):
+            return f"{target} cannot run {self.code} on more than {most} axes"
+        if target is Target.ETHOS_U and any(
+            tensor.rank == 0 and not isinstance(tensor, Constant) for tensor in (*node.operands, *node.outputs)
+        ):
+            return f"{target} cannot run {self.code} on a tensor without axes"
+        feature = self.limitation(node, target, dtype)
+        return feature and f"{target} cannot run {self.code} in {dtype} with {feature}"
+
+    def limitation(self, node: "Node", target: Target, dtype: DType) -> str | None:
+        """The size or option of `node` that the target's kernel cannot take, worded to follow "with"."""
+        return None
 
     def is_fragile(self, node: "Node", target: Target, dtype: DType) -> bool:
         """Whether other ops do the job more safely. The kernel is correct, so this is no fault in a file."""

@@ -1,7 +1,7 @@
 """Activation functions."""
 
 from collections.abc import Sequence
-from math import erf, inf, pi, sqrt
+from math import erf, inf, pi, prod, sqrt
 from typing import ClassVar
 
 import numpy as np
@@ -22,7 +22,18 @@ from nnexport.graph import (
     Target,
     Tensor,
 )
-from nnexport.ops.base import Activation, Elementwise, broadcast, by_width, require
+from nnexport.ops.base import (
+    NPU_AXIS,
+    Activation,
+    Elementwise,
+    broadcast,
+    by_target,
+    by_width,
+    require,
+    rescaling,
+)
+
+_COARSEST_INT16_INPUT = 4.0  # the scale up to which the table lookups of SOFTMAX, LOGISTIC and TANH hold
 
 
 class Clamp(Elementwise):
@@ -33,6 +44,9 @@ class Clamp(Elementwise):
 
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.asarray(np.clip(inputs[0], *self.saturates), inputs[0].dtype)]
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return rescaling(node, dtype)
 
 
 class Relu(Clamp, code="RELU"):
@@ -47,6 +61,9 @@ class Relu6(Clamp, code="RELU6"):
     fused_as = Activation.RELU6
     quantization = Shared()  # Micro's kernel does not rescale
     versions = by_width(2, 3)
+
+    def tolerates(self, node: Node, target: Target) -> bool:
+        return target is not Target.MICRO and node.output.dtype is node.dtype and self.kernels.has(target, node.dtype)
 
 
 class ReluN1To1(Clamp, code="RELU_N1_TO_1"):
@@ -69,6 +86,9 @@ class LeakyRelu(Elementwise, code="LEAKY_RELU", options="LeakyReluOptions"):
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.asarray(np.where(inputs[0] > 0, inputs[0], inputs[0] * self.alpha), inputs[0].dtype)]
 
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return rescaling(node, dtype, abs(self.alpha))
+
 
 class PRelu(Op, code="PRELU"):
     """The int16 kernels disagree between targets on the type of the slopes, so none is claimed."""
@@ -76,6 +96,7 @@ class PRelu(Op, code="PRELU"):
     arity = (2, 2)
     quantization = Rescaling()
     kernels = Kernels(litert="f32 i8 u8", micro="f32 i8", ethos_u="i8")
+    max_ranks = by_target(micro=4)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         shape = inputs[0].shape
@@ -84,6 +105,13 @@ class PRelu(Op, code="PRELU"):
 
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.asarray(np.where(inputs[0] > 0, inputs[0], inputs[0] * inputs[1]), inputs[0].dtype)]
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return [*rescaling(node, dtype), Ratio(tuple(node.inputs), 0.0, 2.0**15)]
+
+    def tolerates(self, node: Node, target: Target) -> bool:
+        types = [tensor.dtype for tensor in (*node.inputs, node.output)]
+        return target is not Target.ETHOS_U and types == [DType.INT16, DType.INT8, DType.INT16]
 
 
 class Elu(Elementwise, code="ELU"):
@@ -123,19 +151,37 @@ class HardSwish(Elementwise, code="HARD_SWISH", options="HardSwishOptions"):
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.asarray(inputs[0] * np.clip(inputs[0] + 3, 0, 6) / 6, inputs[0].dtype)]
 
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        """The kernels refuse the model from 128 on."""
+        return [Ratio((node.inputs[0],), 0.0, 127.0)]
 
-class Logistic(Elementwise, code="LOGISTIC"):
-    quantization = Fixed(0, 1)
+
+class Sigmoidal(Elementwise):
+    quantization: ClassVar[Fixed]
     versions = by_width(2, 3)
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        parameters = node.inputs[0].quantization
+        is_coarse = target is Target.MICRO and dtype is DType.INT8 and parameters and parameters.scale >= 8
+        return "an input scale of 8 or more" if is_coarse else None
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        """The fixed-point kernels shift the input by an amount that has to fit in a word."""
+        least, most = (0.0, _COARSEST_INT16_INPUT) if dtype is DType.INT16 else (2.0**-28, inf)
+        step = self.quantization.parameters(dtype).scale
+        return [Ratio((node.inputs[0],), least / step, most / step)]
+
+
+class Logistic(Sigmoidal, code="LOGISTIC"):
+    quantization = Fixed(0, 1)
     saturates = (-12.0, 12.0)  # flat to within half a step of int16
 
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.asarray(np.exp(-np.logaddexp(0, -inputs[0])), inputs[0].dtype)]
 
 
-class Tanh(Elementwise, code="TANH"):
+class Tanh(Sigmoidal, code="TANH"):
     quantization = Fixed(-1, 1)
-    versions = by_width(2, 3)
     saturates = (-6.0, 6.0)
 
     def compute(self, *inputs: Array) -> list[Array]:
@@ -148,10 +194,22 @@ class Softmax(Op, code="SOFTMAX", options="SoftmaxOptions"):
     beta: float = 1.0
     quantization = Fixed(0, 1)
     versions = by_width(2, 3)
+    max_ranks = by_target(litert=6)
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        logits = inputs[0] * np.float32(self.beta)
+        odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+        return [odds / odds.sum(axis=-1, keepdims=True)]
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        is_tall = target is Target.ETHOS_U and prod(node.output.shape[:-1]) >= NPU_AXIS
+        return f"{NPU_AXIS:,} rows or more" if is_tall else None
 
     def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
         """The 8-bit kernels abort unless beta times the input scale is above 2^-26."""
-        return [] if dtype is DType.INT16 else [Ratio((node.inputs[0],), 2.0**-17 / max(self.beta, 1e-30), inf)]
+        least, most = (0.0, _COARSEST_INT16_INPUT * 2**15) if dtype is DType.INT16 else (2.0**-17, inf)
+        beta = max(self.beta, 1e-30)
+        return [Ratio((node.inputs[0],), least / beta, most / beta)]
 
 
 class LogSoftmax(Op, code="LOG_SOFTMAX", options="LogSoftmaxOptions"):
@@ -167,3 +225,4 @@ class L2Normalization(Op, code="L2_NORMALIZATION", options="L2NormOptions"):
     quantization = Fixed(-1, 1)
     kernels = Kernels(litert="f32 i8 u8", micro="f32 i8", ethos_u="")
     versions = by_width(2, 1)
+    max_ranks = by_target(micro=4)

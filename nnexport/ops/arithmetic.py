@@ -20,7 +20,7 @@ from nnexport.graph import (
     Tensor,
     Unquantized,
 )
-from nnexport.ops.base import QUANTIZED, Elementwise, Fusing, broadcast, by_width
+from nnexport.ops.base import Elementwise, Fusing, broadcast, by_width
 
 _WITH_INDICES = Kernels(litert="f32 i8 i16 u8 i32 i64", micro="f32 i8 i16 i32")
 
@@ -47,9 +47,17 @@ class Additive(Binary, Fusing):
     channels = Channels.KEEPS
 
     def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
-        """XNNPACK bounds the 8-bit kernels, and the int16 kernel aborts above 2^14."""
-        low, high = (0.0, 2.0**13) if dtype is DType.INT16 else (2.0**-10, 2.0**8)
+        """XNNPACK takes nothing below 2^-10, and the optimized 8-bit kernel wraps a sum that passes 16 bits."""
+        low, high = (0.0, 2.0**13) if dtype is DType.INT16 else (2.0**-10, 2.0**6)
         return [Ratio((operand,), low, high) for operand in node.inputs]
+
+    def safe_ratios(self, node: Node) -> list[Ratio]:
+        """Where the kernels abort, whatever the values."""
+        return [Ratio((operand,), 0.0, 2.0**14 if node.dtype is DType.INT16 else 2.0**19) for operand in node.inputs]
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        skips_clamp = target is Target.MICRO and dtype is DType.INT32 and self.fused_activation_function
+        return "a fused activation" if skips_clamp else None
 
 
 class Add(Additive, code="ADD", options="AddOptions"):
@@ -73,7 +81,12 @@ class Mul(Binary, Fusing, code="MUL", options="MulOptions"):
     channels = Channels.MULTIPLIES
 
     def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
-        return [] if dtype is DType.INT16 else [Ratio(tuple(node.inputs), 2.0**-16, 2.0**8)]
+        """XNNPACK takes nothing below 2^-16; a rescaled product wraps past 16 bits, or for int16 past 32."""
+        return [Ratio(tuple(node.inputs), *((0.0, 1.0) if dtype is DType.INT16 else (2.0**-16, 0.5)))]
+
+    def safe_ratios(self, node: Node) -> list[Ratio]:
+        """Where even the reference kernels overflow."""
+        return [Ratio(tuple(node.inputs), 0.0, 2.0**15)]
 
     def version(self, node: Node) -> int:
         left, right, result = (tensor.quantization for tensor in (*node.inputs, node.output))
@@ -82,12 +95,10 @@ class Mul(Binary, Fusing, code="MUL", options="MulOptions"):
 
 
 class Div(Binary, Fusing, code="DIV", options="DivOptions"):
-    function = np.divide
-    kernels = Kernels(litert="f32 i8 i16 u8 i32", micro="f32 i8", ethos_u="")
+    """The quantized kernels stop at a divisor of zero, and are wrong for a dividend one step away from zero."""
 
-    def is_fragile(self, node: Node, target: Target, dtype: DType) -> bool:
-        """A divisor that is rounded to zero stops the integer kernels."""
-        return dtype in QUANTIZED
+    function = np.divide
+    kernels = Kernels(litert="f32 i32", micro="f32", ethos_u="")
 
     def version(self, node: Node) -> int:
         return 2 if node.output.rank > 4 and node.inputs[0].shape != node.inputs[1].shape else 1
@@ -113,7 +124,10 @@ class SquaredDifference(Binary, code="SQUARED_DIFFERENCE", options="SquaredDiffe
     versions = by_width(2, 1)
 
     def compute(self, *inputs: Array) -> list[Array]:
-        return [np.square(inputs[0] - inputs[1])]
+        return [np.asarray(np.square(inputs[0] - inputs[1]))]
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return [Ratio((operand, operand), 0.0, 2.0**-8 if dtype is DType.INT16 else 2.0**7) for operand in node.inputs]
 
 
 class Pow(Binary, code="POW", options="PowOptions"):

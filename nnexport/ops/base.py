@@ -8,10 +8,12 @@ from typing import ClassVar
 import numpy as np
 
 from nnexport.errors import ShapeError
-from nnexport.graph import Channels, Constant, DType, Kernels, Node, Op, Rule, Shape, Shared, Tensor
+from nnexport.graph import Channels, Constant, DType, Kernels, Node, Op, Ratio, Rule, Shape, Shared, Target, Tensor
 
 MANY = 2**31 - 1
 QUANTIZED = (DType.INT8, DType.INT16, DType.UINT8)  # the activation types that have scales
+NPU_AXIS = 2**16  # the longest run of values that the Ethos-U addresses or sums in one go
+NPU_STRIDE = 3
 
 
 class Padding(IntEnum):
@@ -62,7 +64,7 @@ class Movement(Op):
 
     quantization: ClassVar[Rule] = Shared()
     channels = Channels.MOVES
-    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64 bool", micro="f32 i8 i16 i32", ethos_u="i8 i16 i32")
+    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64 bool", micro="f32 i8 i16 i32")
 
     def only_reshapes(self, node: Node) -> bool:
         return len(node.operands) == len(node.outputs) == 1 and node.operands[0].size == node.output.size
@@ -71,6 +73,15 @@ class Movement(Op):
 def by_width(int8: int, int16: int) -> dict[DType, int]:
     """The operator versions that introduced the int8 and the int16 kernel."""
     return {DType.INT8: int8, DType.INT16: int16}
+
+
+def by_target(litert: int = 0, micro: int = 0, ethos_u: int = 0) -> dict[Target, int]:
+    return {target: most for target, most in zip(Target, (litert, micro, ethos_u)) if most}
+
+
+def rescaling(node: Node, dtype: DType, gain: float = 1.0) -> list[Ratio]:
+    """The bound for a kernel that rescales, in 32 bits, a value of up to `gain` times its first operand's."""
+    return [Ratio((node.inputs[0],), 0.0, (2.0**15 if dtype is DType.INT16 else 2.0**22) / max(gain, 1.0))]
 
 
 def require(condition: bool, fault: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnexport.graph import Array, DType, Node, Shape, Target, Tensor, Weighted
-from nnexport.ops.base import Padding, integers, require, require_rank
+from nnexport.ops.base import NPU_STRIDE, Padding, integers, require, require_rank
 from nnexport.ops.weighted import WeightedOp
 
 
@@ -40,6 +40,18 @@ class Convolution(WeightedOp):
 
     def fits(self, channels: int, weights: Shape) -> bool:
         raise NotImplementedError
+
+    def margins(self, node: Node) -> list[tuple[int, int]]:
+        """The zeros that the op adds before and after the height and the width."""
+        axes = zip(node.inputs[0].shape[1:3], self.window(node.inputs[1]), (self.stride_h, self.stride_w))
+        return [self.padding.amounts(*axis) for axis in axes]
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        if target is Target.ETHOS_U and max(self.stride_h, self.stride_w) > NPU_STRIDE:
+            is_plain = self.dilation_h_factor == self.dilation_w_factor == 1 and not np.any(self.margins(node))
+            if not is_plain or isinstance(self, DepthwiseConv2D):
+                return f"a stride above {NPU_STRIDE}"
+        return super().limitation(node, target, dtype)
 
     def patches(self, node: Node, records: Array, positions: Array) -> Array:
         _, height, width, _ = node.inputs[0].shape
@@ -146,6 +158,19 @@ class TransposeConv(WeightedOp, code="TRANSPOSE_CONV", options="TransposeConvOpt
 
         rows, columns = sources(y, height, kernel_h, self.stride_h), sources(x, width, kernel_w, self.stride_w)
         return _gather(records, image, rows, columns, groups=1)
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        if target is not Target.ETHOS_U:
+            return None
+        image, kernel, strides = node.inputs[2].shape[1:3], node.inputs[1].shape[1:3], (self.stride_h, self.stride_w)
+        if self.stride_h != self.stride_w and (1, 1, 1) not in zip(image, kernel, strides):
+            return "unequal strides"
+        if max(strides) > 2:
+            return "a stride above 2"
+        for size, window, stride, found in zip(image, kernel, strides, node.output.shape[1:3]):
+            if found != size * stride + (window - stride if self.padding is Padding.VALID else 0):
+                return "a result that is cropped or padded"
+        return super().limitation(node, target, dtype)
 
     def macs(self, node: Node) -> int:
         return node.inputs[2].size * node.inputs[1].size // node.inputs[1].shape[3]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from nnexport.graph import Array, DType, Kernels, Node, Op, Target, Tensor
+from nnexport.graph import Array, DType, Kernels, Node, Op, Ratio, Target, Tensor
+from nnexport.ops.base import QUANTIZED, rescaling
 
 # The result types that QUANTIZE offers for each input type.
 _CONVERSIONS: dict[Target, dict[DType, tuple[DType, ...]]] = {
@@ -38,6 +39,9 @@ class Quantize(Op, code="QUANTIZE", options="QuantizeOptions"):
     def unsupported(self, node: Node, target: Target, dtype: DType) -> str | None:
         result = node.output.dtype
         return None if self.converts(target, dtype, result) else f"{target} cannot QUANTIZE {dtype} to {result}"
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return rescaling(node, dtype) if dtype in QUANTIZED else []
 
     def version(self, node: Node) -> int:
         return 2 if node.output.dtype is DType.INT16 else 1

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnexport.graph import Array, DType, Kernels, Node, Op, Rescaling, Shape, Target, Tensor
-from nnexport.ops.base import broadcast, by_width, require, require_rank
+from nnexport.graph import Array, DType, Kernels, Node, Op, Ratio, Rescaling, Shape, Target, Tensor
+from nnexport.ops.base import NPU_AXIS, broadcast, by_width, require, require_rank
 from nnexport.ops.weighted import WeightedOp
 
 
@@ -81,4 +81,25 @@ class BatchMatMul(Op, code="BATCH_MATMUL", options="BatchMatMulOptions"):
         return [left @ right]
 
     def macs(self, node: Node) -> int:
-        return node.output.size * node.inputs[0].shape[-2 if self.adj_x else -1]
+        return node.output.size * self.terms(node)
+
+    def terms(self, node: Node) -> int:
+        """The number of products in each result."""
+        return node.inputs[0].shape[-2 if self.adj_x else -1]
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        is_long = target is Target.ETHOS_U and max(self.terms(node), node.output.shape[-1]) > NPU_AXIS
+        return f"an axis longer than {NPU_AXIS:,}" if is_long else None
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        """The rescaled sum has to fit 32 bits."""
+        return [Ratio(tuple(node.inputs), 0.0, (1.0 if dtype is DType.INT16 else 2.0**14) / self.terms(node))]
+
+    def safe_ratios(self, node: Node) -> list[Ratio]:
+        """Where a single product overflows."""
+        return [Ratio(tuple(node.inputs), 0.0, 2.0 if node.dtype is DType.INT16 else 2.0**15)]
+
+    def tolerates(self, node: Node, target: Target) -> bool:
+        left, right = node.inputs
+        is_wide = left.dtype is node.output.dtype and left.dtype in (DType.FLOAT32, DType.INT16)
+        return target is Target.LITERT and is_wide and right.dtype is DType.INT8

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from nnexport.graph import Array, Channels, Kernels, Node, Op, Shape, Shared, Tensor
+from nnexport.graph import Array, Channels, DType, Kernels, Node, Op, Shape, Shared, Target, Tensor
 from nnexport.ops.base import by_width, integers, require, require_rank
 
 
@@ -28,6 +28,21 @@ class Resize(Op):
 
     def only_reshapes(self, node: Node) -> bool:
         return node.inputs[0].shape == node.output.shape
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        (batch, *sizes, _), new_sizes = node.inputs[0].shape, node.output.shape[1:3]
+        if target is not Target.ETHOS_U:
+            return None
+        if batch > 1:
+            return "a batch above 1"
+        if sizes == [1, 1]:
+            return None
+        ends = int(self.align_corners)
+        factors = {(new - ends) / (size - ends) if size > 1 else 0 for size, new in zip(sizes, new_sizes)}
+        only_doubles = self.half_pixel_centers and isinstance(self, ResizeBilinear)
+        if only_doubles:
+            return None if factors == {2} else "a factor other than 2"
+        return None if factors in ({2}, {4}, {8}) else "a factor other than 2, 4 or 8"
 
     def centres(self, size: int, new_size: int) -> Array:
         """Where each new cell samples the axis. Float32, as in the kernels, decides the ties."""
@@ -102,6 +117,10 @@ class SpaceToBatchND(BatchShuffle, code="SPACE_TO_BATCH_ND", options="SpaceToBat
         counts = [divmod(size + margin, block) for size, margin, block in zip(space, margins, blocks)]
         require(not any(rest for _, rest in counts), f"blocks of {blocks} do not fill the padded input")
         return [(batch * prod(blocks), *(count for count, _ in counts), channels)]
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        ignores_zero_point = target is Target.MICRO and dtype is DType.INT8
+        return "padding" if ignores_zero_point and any(integers(node.inputs[2])) else None
 
 
 class BatchToSpaceND(BatchShuffle, code="BATCH_TO_SPACE_ND", options="BatchToSpaceNDOptions"):

@@ -4,15 +4,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnexport.graph import Array, DType, Kernels, Shape, Tensor
-from nnexport.ops.base import MANY, Movement, axis_of, broadcast, by_width, integer, integers, require, resized
+from nnexport.graph import Array, DType, Kernels, Node, Shape, Target, Tensor
+from nnexport.ops.base import (
+    MANY,
+    Movement,
+    axis_of,
+    broadcast,
+    by_target,
+    by_width,
+    integer,
+    integers,
+    require,
+    resized,
+)
 
 MICRO_JOINS = 10  # the most inputs that Micro's CONCATENATION takes
+_NUMBERS_ONLY = Movement.kernels._replace(litert="f32 i8 i16 u8 i32 i64")
 
 
 class Concatenation(Movement, code="CONCATENATION", options="ConcatenationOptions"):
     axis: int
     arity = (1, MANY)
+    max_ranks = by_target(litert=6, micro=6)
     versions = by_width(2, 3)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -26,11 +39,19 @@ class Concatenation(Movement, code="CONCATENATION", options="ConcatenationOption
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.concatenate(inputs, self.axis)]
 
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        return f"more than {MICRO_JOINS} inputs" if target is Target.MICRO and len(node.inputs) > MICRO_JOINS else None
+
+    def tolerates(self, node: Node, target: Target) -> bool:
+        """LiteRT's uint8 kernel rescales."""
+        return target is Target.LITERT and all(tensor.dtype is DType.UINT8 for tensor in (*node.inputs, node.output))
+
 
 class Pack(Movement, code="PACK", options="PackOptions"):
     values_count: int
     axis: int = 0
     arity = (1, MANY)
+    kernels = _NUMBERS_ONLY
     versions = by_width(2, 3)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -47,6 +68,7 @@ class Pack(Movement, code="PACK", options="PackOptions"):
 class Unpack(Movement, code="UNPACK", options="UnpackOptions"):
     num: int
     axis: int = 0
+    kernels = Movement.kernels._replace(litert="f32 i8 i16 u8 i32 bool")
     versions = by_width(2, 4) | {DType.UINT8: 2}
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -65,6 +87,8 @@ class Split(Movement, code="SPLIT", options="SplitOptions"):
     num_splits: int
     arity = (2, 2)
     parameter_inputs = (0,)
+    kernels = _NUMBERS_ONLY
+    max_ranks = by_target(litert=6)
     versions = by_width(2, 4)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -84,6 +108,7 @@ class SplitV(Movement, code="SPLIT_V", options="SplitVOptions"):
     num_splits: int
     arity = (3, 3)
     parameter_inputs = (1, 2)
+    kernels = _NUMBERS_ONLY
     versions = by_width(2, 1)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -121,6 +146,7 @@ class BroadcastTo(Movement, code="BROADCAST_TO", options="BroadcastToOptions"):
     arity = (2, 2)
     parameter_inputs = (1,)
     kernels = Movement.kernels._replace(ethos_u="")
+    max_ranks = by_target(micro=5)
     versions = dict.fromkeys(DType, 2) | by_width(3, 3)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from nnexport.graph import Channels, Kernels, Node, Shape, Tensor
-from nnexport.ops.base import Movement, by_width, integers, require
+import numpy as np
+
+from nnexport.graph import Array, Channels, Kernels, Node, Shape, Tensor
+from nnexport.ops.base import Movement, by_target, by_width, integers, require
 
 
 class Padder(Movement):
     arity = (2, 2)
     parameter_inputs = (1,)
     kernels = Kernels(litert="f32 i8 i16 u8 i32 i64")
+    max_ranks = by_target(litert=5, micro=5)
     versions = by_width(2, 3)
     channels = Channels.KEEPS
 
@@ -21,6 +24,9 @@ class Padder(Movement):
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         return [tuple(size + sum(added) for size, added in zip(inputs[0].shape, self.amounts(inputs)))]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.pad(inputs[0], inputs[1], constant_values=inputs[2].item() if len(inputs) > 2 else 0)]
 
     def channel_rule(self, node: Node) -> Channels:
         return self.channels if node.inputs[0].shape[-1:] == node.output.shape[-1:] else Channels.BLOCKS
@@ -44,8 +50,12 @@ class PadV2(Padder, code="PADV2", options="PadV2Options"):
 class MirrorPad(Padder, code="MIRROR_PAD", options="MirrorPadOptions"):
     mode: int = 0  # 0 reflects around the edge cell, 1 repeats it
     kernels = Kernels(litert="f32 i8 i16 u8 i32 i64", micro="f32 i8")
+    max_ranks = by_target()
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         within = all(max(added) < size + self.mode for size, added in zip(inputs[0].shape, self.amounts(inputs)))
         require(self.mode in (0, 1) and within, f"cannot mirror {list(inputs[0].shape)} that far")
         return super().shapes(inputs)
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.pad(inputs[0], inputs[1], "symmetric" if self.mode else "reflect")]

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
-from nnexport.graph import Channels, Node, Shape, Shared, Tensor
-from nnexport.ops.base import Fusing, Padding, by_width, require_rank
+from nnexport.graph import Channels, DType, Node, Shape, Shared, Target, Tensor
+from nnexport.ops.base import NPU_AXIS, NPU_STRIDE, Fusing, Padding, by_width, require_rank
+
+NPU_POOL_HEIGHT = 256
+_NPU_PADDED_AVERAGE = 8
 
 
 class Pool2D(Fusing, options="Pool2DOptions"):
@@ -22,6 +25,24 @@ class Pool2D(Fusing, options="Pool2DOptions"):
         height = self.padding.output_size(height, self.filter_height, self.stride_h)
         width = self.padding.output_size(width, self.filter_width, self.stride_w)
         return [(batch, height, width, channels)]
+
+    def margins(self, node: Node) -> list[tuple[int, int]]:
+        """The cells that the windows reach before and after the height and the width."""
+        axes = zip(node.inputs[0].shape[1:3], (self.filter_height, self.filter_width), (self.stride_h, self.stride_w))
+        return [self.padding.amounts(*axis) for axis in axes]
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        if target is not Target.ETHOS_U:
+            return None
+        if self.filter_height > NPU_POOL_HEIGHT or self.filter_height * self.filter_width > NPU_AXIS:
+            return f"a window above {NPU_POOL_HEIGHT} rows or {NPU_AXIS:,} cells"
+        is_padded = any(map(any, self.margins(node)))
+        if is_padded and max(self.stride_h, self.stride_w) > NPU_STRIDE:
+            return f"padding and a stride above {NPU_STRIDE}"
+        is_wide = max(self.filter_height, self.filter_width) > _NPU_PADDED_AVERAGE
+        if is_wide and self.padding is Padding.SAME and isinstance(self, AveragePool2D):
+            return f"padding and a window above {_NPU_PADDED_AVERAGE}"
+        return None
 
     def only_reshapes(self, node: Node) -> bool:
         single_cell = self.filter_height == self.filter_width == 1

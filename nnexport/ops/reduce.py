@@ -12,14 +12,19 @@ from nnexport.graph import (
     Kernels,
     Node,
     Op,
+    Ratio,
     Rescaling,
     Rule,
     Shape,
     Shared,
+    Target,
     Tensor,
     Unquantized,
 )
-from nnexport.ops.base import axis_of, by_width, integer, integers
+from nnexport.ops.base import QUANTIZED, axis_of, by_target, by_width, integer, integers, rescaling
+
+_NPU_MEAN_AXIS = 4095
+_NPU_ARG_MAX_DEPTH = 127
 
 
 class Reduction(Op, options="ReducerOptions"):
@@ -27,6 +32,7 @@ class Reduction(Op, options="ReducerOptions"):
     arity = (2, 2)
     parameter_inputs = (1,)
     quantization: ClassVar[Rule] = Rescaling()
+    max_ranks = by_target(litert=6)
     versions = by_width(2, 3)
     channels = Channels.KEEPS
     function: ClassVar[Callable[..., Any]]
@@ -44,6 +50,10 @@ class Reduction(Op, options="ReducerOptions"):
         unique = tuple({int(axis) % x.ndim for axis in axes.flat})
         return [np.asarray(type(self).function(x, axis=unique, keepdims=self.keep_dims), x.dtype)]
 
+    def count(self, node: Node) -> int:
+        """The number of values that go into each result."""
+        return node.inputs[0].size // max(node.output.size, 1)
+
     def channel_rule(self, node: Node) -> Channels:
         return Channels.BLOCKS if node.inputs[0].rank - 1 in self.axes(node.inputs) else self.channels
 
@@ -53,14 +63,42 @@ class Reduction(Op, options="ReducerOptions"):
 
 class Mean(Reduction, code="MEAN"):
     function = np.mean
+    max_ranks = by_target(litert=6, ethos_u=4)
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        if target is not Target.ETHOS_U:
+            return None
+        shape, axes = node.inputs[0].shape, self.axes(node.inputs)
+        batch, *image = (1,) * (4 - len(shape)) + shape
+        if batch > 1:
+            return "a batch above 1"
+        if len(shape) - 1 in axes and min(image) > 1:
+            return "the channels of an image among its axes"
+        is_long = any(shape[axis] > _NPU_MEAN_AXIS for axis in axes) or self._may_overflow(node, dtype)
+        return "so many values" if is_long else None
+
+    def is_fragile(self, node: Node, target: Target, dtype: DType) -> bool:
+        return self._may_overflow(node, dtype)
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return rescaling(node, dtype)
+
+    def _may_overflow(self, node: Node, dtype: DType) -> bool:
+        """The kernels sum in 32 bits."""
+        return dtype in QUANTIZED and self.count(node) > 2 ** (32 - dtype.bits - (dtype.bits == 8))
 
 
 class Sum(Reduction, code="SUM"):
-    """The reference kernel does not rescale, and a sum outgrows its operand's range, so it is claimed in float only."""
-
     function = np.sum
-    kernels = Kernels(litert="f32 i32 i64", micro="f32", ethos_u="")
+    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64")
     versions = by_width(2, 1)
+
+    def is_fragile(self, node: Node, target: Target, dtype: DType) -> bool:
+        """Not every release of the kernels rescales a sum, and all rescale a mean."""
+        return dtype in QUANTIZED
+
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return rescaling(node, dtype, self.count(node))
 
 
 class Selection(Reduction):
@@ -80,6 +118,7 @@ class ReduceProd(Reduction, code="REDUCE_PROD"):
     function = np.prod
     quantization = Unquantized()
     kernels = Kernels(litert="f32 i32 i64", micro="", ethos_u="")
+    max_ranks = by_target()
     channels = Channels.BLOCKS
 
 
@@ -89,6 +128,7 @@ class ArgMax(Op, code="ARG_MAX", options="ArgMaxOptions"):
     parameter_inputs = (1,)
     quantization = Rescaling()
     kernels = Kernels(litert="f32 i8 u8 i32", micro="f32 i8", ethos_u="i8")
+    max_ranks = by_target(ethos_u=4)
     versions = by_width(2, 1)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -98,3 +138,12 @@ class ArgMax(Op, code="ARG_MAX", options="ArgMaxOptions"):
 
     def result_dtype(self, inputs: Sequence[Tensor]) -> DType:
         return self.output_type
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        shape = node.inputs[0].shape
+        if target is Target.MICRO and self.output_type is not DType.INT32:
+            return f"{self.output_type} results"
+        is_channel = axis_of(integer(node.inputs[1]), len(shape)) == len(shape) - 1
+        if target is Target.ETHOS_U and not (is_channel and shape[-1] <= _NPU_ARG_MAX_DEPTH):
+            return f"anything but a last axis of up to {_NPU_ARG_MAX_DEPTH} values"
+        return None

@@ -6,8 +6,8 @@ from types import EllipsisType
 import numpy as np
 
 from nnexport.errors import ShapeError
-from nnexport.graph import Array, Channels, Constant, Kernels, Node, Shape, Tensor
-from nnexport.ops.base import Movement, axis_of, by_width, integers, require
+from nnexport.graph import Array, Channels, Constant, DType, Kernels, Node, Shape, Target, Tensor
+from nnexport.ops.base import Movement, axis_of, by_target, by_width, integers, require
 
 Index = tuple[int | slice | EllipsisType | None, ...]
 
@@ -17,6 +17,7 @@ class Slice(Movement, code="SLICE", options="SliceOptions"):
 
     arity = (3, 3)
     parameter_inputs = (1, 2)
+    max_ranks = by_target(micro=5)
     versions = by_width(2, 4)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -46,6 +47,7 @@ class StridedSlice(Movement, code="STRIDED_SLICE", options="StridedSliceOptions"
     shrink_axis_mask: int = 0
     arity = (4, 4)
     parameter_inputs = (1, 2, 3)
+    max_ranks = by_target(micro=4)
     versions = by_width(2, 1)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -58,16 +60,25 @@ class StridedSlice(Movement, code="STRIDED_SLICE", options="StridedSliceOptions"
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.asarray(inputs[0][self._index(*(values.reshape(-1).tolist() for values in inputs[1:]))])]
 
-    def sources(self, inputs: Sequence[Tensor]) -> list[Sequence[int]]:
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        rank, strides = node.inputs[0].rank, integers(node.inputs[3])
+        is_spelt_out = len(strides) == rank and not self.ellipsis_mask and not self.new_axis_mask
+        if target is Target.MICRO and not is_spelt_out:
+            return "an ellipsis, a new axis or axes left out"
+        if target is Target.ETHOS_U and set(strides) != {1}:
+            is_spatial = is_spelt_out and rank == 4 and strides[0] == strides[3] == 1 and not self.shrink_axis_mask
+            return None if is_spatial and min(strides) > 0 else "strides that do not run forwards over an image"
+        return None
+
+    def sources(self, inputs: Sequence[Tensor]) -> list[range]:
         """The positions that are taken along each axis of the data."""
         shape = inputs[0].shape
         index = [entry for entry in self._index(*(integers(tensor) for tensor in inputs[1:])) if entry is not None]
         given = [entry for entry in index if entry is not ...]
         gap = index.index(...) if ... in index else len(index)
         entries = [*given[:gap], *[slice(None)] * (len(shape) - len(given)), *given[gap:]]
-        return [
-            range(size)[entry] if isinstance(entry, slice) else [entry % size] for size, entry in zip(shape, entries)
-        ]
+        spans = [entry if isinstance(entry, slice) else slice(entry, entry + 1 or None) for entry in entries]
+        return [range(size)[span] for size, span in zip(shape, spans)]
 
     def only_reshapes(self, node: Node) -> bool:
         return super().only_reshapes(node) and min(integers(node.inputs[3]), default=1) > 0

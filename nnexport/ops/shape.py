@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from nnexport.graph import Array, DType, Kernels, Node, Op, Shape, Tensor
-from nnexport.ops.base import Movement, axis_of, by_width, integer, integers, require
+from nnexport.graph import Array, DType, Kernels, Node, Op, Shape, Target, Tensor
+from nnexport.ops.base import NPU_AXIS, Movement, axis_of, by_target, by_width, integer, integers, require
 
 
 class Reshape(Movement, code="RESHAPE", options="ReshapeOptions"):
@@ -43,6 +43,7 @@ class Squeeze(Movement, code="SQUEEZE", options="SqueezeOptions"):
 class ExpandDims(Movement, code="EXPAND_DIMS", options="ExpandDimsOptions"):
     arity = (2, 2)
     parameter_inputs = (1,)
+    kernels = Kernels(litert=Movement.kernels.litert)
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         shape = inputs[0].shape
@@ -56,6 +57,8 @@ class ExpandDims(Movement, code="EXPAND_DIMS", options="ExpandDimsOptions"):
 class Transpose(Movement, code="TRANSPOSE", options="TransposeOptions"):
     arity = (2, 2)
     parameter_inputs = (1,)
+    kernels = Kernels(litert=Movement.kernels.litert)
+    max_ranks = by_target(micro=5, ethos_u=8)
     versions = by_width(2, 5)
 
     def permutation(self, inputs: Sequence[Tensor]) -> list[int]:
@@ -69,6 +72,14 @@ class Transpose(Movement, code="TRANSPOSE", options="TransposeOptions"):
     def compute(self, *inputs: Array) -> list[Array]:
         return [inputs[0].transpose(inputs[1].reshape(-1).tolist())]
 
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        if target is not Target.ETHOS_U:
+            return None
+        shape, order = node.inputs[0].shape, self.permutation(node.inputs)
+        is_one_image = prod(shape[:-3]) == 1 and order[:-3] == list(range(len(shape) - 3))
+        reach = max(shape) if is_one_image else prod(sorted(shape)[2:])
+        return "so large a tensor" if reach > NPU_AXIS else None
+
     def only_reshapes(self, node: Node) -> bool:
         moved = [axis for axis in self.permutation(node.inputs) if node.inputs[0].shape[axis] != 1]
         return moved == sorted(moved)
@@ -79,7 +90,7 @@ class Transpose(Movement, code="TRANSPOSE", options="TransposeOptions"):
 
 class ShapeOf(Op, code="SHAPE", options="ShapeOptions"):
     out_type: DType = DType.INT32
-    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64 bool", micro="f32 i8 i16 i32")
+    kernels = Kernels(litert="f32 i8 i16 u8 i32 i64 bool", micro="f32 i8 i16 i32", ethos_u="")
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         return [(inputs[0].rank,)]

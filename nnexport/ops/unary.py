@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnexport.graph import Array, Channels, Kernels, Rescaling, Rule, Unquantized
-from nnexport.ops.base import Elementwise, by_width
+from nnexport.graph import Array, Channels, DType, Kernels, Node, Ratio, Rescaling, Rule, Target, Unquantized
+from nnexport.ops.base import Elementwise, by_width, rescaling
 
 
 class Unary(Elementwise):
@@ -28,11 +28,18 @@ class Abs(Unary, code="ABS", options="AbsOptions"):
     versions = by_width(2, 3)
     channels = Channels.KEEPS
 
+    def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
+        return rescaling(node, dtype)
+
 
 class Neg(FloatOnly, code="NEG", options="NegOptions"):
     """The integer kernels ignore zero points and scales."""
 
     function = np.negative
+
+    def tolerates(self, node: Node, target: Target) -> bool:
+        x, y = node.inputs[0], node.output
+        return target is not Target.MICRO and x.dtype is y.dtype is DType.INT16 and x.quantization == y.quantization
 
 
 class Exp(Unary, code="EXP", options="ExpOptions"):
@@ -60,6 +67,12 @@ class Rsqrt(Unary, code="RSQRT"):
     @staticmethod
     def function(x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        """The fixed-point kernels shift out of their word when even the least input gives a result near zero."""
+        before, after = node.inputs[0].quantization, node.output.quantization
+        is_wasted = before and after and before.scale**0.5 * after.scale > 2.0**11
+        return "a result whose scale is far above any value that it can take" if is_wasted else None
 
 
 class Square(FloatOnly, code="SQUARE", options="SquareOptions"):

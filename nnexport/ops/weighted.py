@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnexport.graph import Array, Channels, Constant, DType, Node, Target, Tensor, Weighted
-from nnexport.ops.base import Fusing, require
+from nnexport.ops.base import NPU_AXIS, Fusing, require
 
 
 class WeightedOp(Fusing):
@@ -70,6 +70,11 @@ class WeightedOp(Fusing):
     def macs(self, node: Node) -> int:
         weights = node.inputs[1]
         return node.output.size * weights.size // weights.shape[self.quantization.channel_axis]
+
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        weights = node.inputs[1]
+        is_long = target is Target.ETHOS_U and weights.size > NPU_AXIS * weights.shape[self.quantization.channel_axis]
+        return f"more than {NPU_AXIS:,} weights for one result" if is_long else None
 
     def unsupported_weights(self, target: Target, dtype: DType, weights: DType, per_channel: bool) -> str | None:
         """Why `target` cannot run this op with such weights on activations of `dtype`, or None if it can."""

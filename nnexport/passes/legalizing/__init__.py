@@ -6,7 +6,7 @@ import numpy as np
 
 from nnexport.errors import NotSupportedError
 from nnexport.graph import DType, Graph, Node, Target
-from nnexport.passes.legalizing import activations, arithmetic, images, movement, ranks, reductions, weighted
+from nnexport.passes.legalizing import activations, arithmetic, images, movement, ranks, reductions, weighted, windows
 from nnexport.passes.legalizing.building import Builder, Ranges
 from nnexport.passes.legalizing.needs import Needs
 from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes
@@ -16,7 +16,7 @@ from nnexport.passes.rewriting import is_plain, release, sweep
 # A node takes the first expansion that applies and whose own ops can be made legal, so the cheaper come first.
 EXPANSIONS = [
     expansion
-    for family in (ranks, weighted, images, movement, reductions, activations, arithmetic)
+    for family in (ranks, windows, weighted, images, movement, reductions, activations, arithmetic)
     for expansion in family.EXPANSIONS
 ]
 

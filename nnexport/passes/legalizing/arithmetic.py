@@ -47,11 +47,10 @@ def _reciprocal(build: Builder, x: Tensor) -> Tensor:
     """By way of RSQRT, which saturates at zero where DIV stops."""
     if isinstance(x, Constant):
         return Constant.of(1 / x.data)
-    bounds = build.range_of(x)
-    is_positive = bounds is not None and bounds[0] >= 0
-    inverse_root = build.add(ops.Rsqrt(), x if is_positive else build.add(ops.Abs(), x))
+    inverse_root = build.add(ops.Rsqrt(), build.add(ops.Abs(), x))  # a single negative value would stop it too
     magnitude = build.times(inverse_root, inverse_root)
-    if is_positive:
+    bounds = build.range_of(x)
+    if bounds and bounds[0] >= 0:
         return magnitude
     if bounds and bounds[1] <= 0:
         return build.times(magnitude, -1.0)

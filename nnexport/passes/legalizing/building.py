@@ -91,6 +91,18 @@ class Builder(Emitter):
         starts[axis], sizes[axis] = start, count
         return self.add(ops.Slice(), x, indices(starts), indices(sizes))
 
+    def pad(self, x: Tensor, amounts: Sequence[Sequence[int]]) -> Tensor:
+        return self.add(ops.Pad(), x, indices(amounts)) if any(map(any, amounts)) else x
+
+    def stride(self, x: Tensor, sources: Sequence[range]) -> Tensor:
+        """The entries at evenly spaced positions along each axis."""
+        if all(positions == range(size) for positions, size in zip(sources, x.shape)):
+            return x
+        ends = [positions[-1] + (1 if positions.step > 0 else -1) for positions in sources]
+        op = ops.StridedSlice(end_mask=sum(1 << axis for axis, end in enumerate(ends) if end < 0))
+        starts, steps = zip(*((positions.start, positions.step) for positions in sources))
+        return self.add(op, x, indices(starts), indices(ends), indices(steps))
+
     def times(self, x: Tensor, y: Any, activation: ops.Activation = ops.Activation.NONE) -> Tensor:
         return self.add(ops.Mul(fused_activation_function=activation), x, y)
 

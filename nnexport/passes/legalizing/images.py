@@ -7,7 +7,7 @@ import numpy as np
 
 from nnexport import ops
 from nnexport.graph import Node, Tensor
-from nnexport.ops.base import integers
+from nnexport.ops.base import integers, resized
 from nnexport.passes.legalizing.building import Builder, expands
 from nnexport.passes.legalizing.movement import pick
 from nnexport.passes.rewriting import indices
@@ -33,7 +33,7 @@ def space_to_depth(build: Builder, node: Node, op: ops.SpaceToDepth) -> Tensor:
 @expands(ops.SpaceToBatchND)
 def space_to_batch(build: Builder, node: Node, op: ops.SpaceToBatchND) -> Tensor:
     x, blocks, edges = node.inputs[0], integers(node.inputs[1]), integers(node.inputs[2])
-    x = build.add(ops.Pad(), x, indices([0, 0, *edges, 0, 0]).reshape(-1, 2)) if any(edges) else x
+    x = build.pad(x, [(0, 0), *zip(edges[::2], edges[1::2]), (0, 0)])
     sizes: Sequence[int] = node.output.shape[1:-1]
     for axis, block in enumerate(blocks):
         x = _swap(build, x, prod(blocks[:axis]), node.inputs[0].shape[0] * prod(sizes[: axis + 1]), block)
@@ -53,8 +53,16 @@ def batch_to_space(build: Builder, node: Node, op: ops.BatchToSpaceND) -> Tensor
 @expands(ops.ResizeNearestNeighbor)
 def nearest_as_picks(build: Builder, node: Node, op: ops.ResizeNearestNeighbor) -> Tensor | None:
     x = node.inputs[0]
-    rows, columns = (op.sources(x.shape[axis], node.output.shape[axis]).tolist() for axis in (1, 2))
-    return pick(build, x, [range(x.shape[0]), rows, columns, range(x.shape[3])])
+    picks: list[Sequence[int]] = [range(size) for size in node.output.shape]
+    for axis in (1, 2):
+        size, new_size = x.shape[axis], node.output.shape[axis]
+        sources = op.sources(size, new_size)
+        if np.array_equal(sources, np.arange(size).repeat(new_size // size)):
+            cells = build.reshape(x, (1, prod(x.shape[: axis + 1]), 1, prod(x.shape[axis + 1 :])))
+            x = build.reshape(build.join([cells] * (new_size // size), 2), resized(x.shape, axis, new_size))
+        else:
+            picks[axis] = sources.tolist()
+    return pick(build, x, picks)
 
 
 @expands(ops.ResizeBilinear)

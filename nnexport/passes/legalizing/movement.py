@@ -9,7 +9,7 @@ from nnexport import ops
 from nnexport.graph import Constant, Node, Op, Tensor
 from nnexport.ops.base import axis_of, integer, integers, resized
 from nnexport.ops.join import MICRO_JOINS
-from nnexport.passes.legalizing.building import Builder, around, expands
+from nnexport.passes.legalizing.building import Builder, expands
 from nnexport.passes.rewriting import indices
 
 _MOST_SLICES = 1024
@@ -108,22 +108,10 @@ def pick(build: Builder, x: Tensor, sources: Sequence[Sequence[int]]) -> Tensor 
     """The entries of `x` at the listed positions along each axis; None if that would take too many slices."""
     for axis, positions in enumerate(sources):
         runs = [[at for _, at in run] for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0])]
-        step = positions[1] - positions[0] if len(runs) > 2 else 0
-        if step > 1 and list(positions) == list(range(positions[0], positions[-1] + 1, step)):
-            x = _every_nth(build, x, axis, positions[0], len(positions), step)
-        elif 0 < len(runs) <= _MOST_SLICES:
-            x = build.join([build.cut(x, axis, run[0], len(run)) for run in runs], axis)
-        else:
+        if not 0 < len(runs) <= _MOST_SLICES:
             return None
+        x = build.join([build.cut(x, axis, run[0], len(run)) for run in runs], axis)
     return x
-
-
-def _every_nth(build: Builder, x: Tensor, axis: int, start: int, count: int, step: int) -> Tensor:
-    """All but the last are the first of a block of `step`; the last block may be cut short."""
-    _, outer, _, inner = around(x.shape, axis)
-    blocks = build.reshape(build.cut(x, axis, start, (count - 1) * step), (1, outer * (count - 1), step, inner))
-    firsts = build.reshape(build.cut(blocks, 2, 0, 1), resized(x.shape, axis, count - 1))
-    return build.join([firsts, build.cut(x, axis, start + (count - 1) * step, 1)], axis)
 
 
 EXPANSIONS = [

@@ -5,7 +5,7 @@ from math import prod
 
 from nnexport import ops
 from nnexport.graph import Node, Op, Tensor
-from nnexport.ops.base import axis_of, integer, integers, resized
+from nnexport.ops.base import NPU_AXIS, axis_of, integer, integers, resized
 from nnexport.passes.legalizing.building import Builder, around, expands
 from nnexport.passes.rewriting import indices
 
@@ -24,7 +24,7 @@ def merge_broadcast_axes(build: Builder, node: Node, op: Op) -> Tensor | None:
     if len(runs) > _COMMON_RANK:
         full = [x if x.shape == whole else build.add(ops.BroadcastTo(), x, indices(whole)) for x in node.inputs]
         return build.add(op, *full)
-    merged = [[prod(shape[axis] for axis in run) for run in runs] for shape in shapes]
+    merged = [[prod(shape[axis] for axis in run) for run in runs] or [1] for shape in shapes]
     return build.add(op, *(build.reshape(x, shape) for x, shape in zip(node.inputs, merged)))
 
 
@@ -32,6 +32,28 @@ def merge_broadcast_axes(build: Builder, node: Node, op: Op) -> Tensor | None:
 def merge_rows(build: Builder, node: Node, op: Op) -> Tensor | None:
     x = node.inputs[0]
     return build.add(op, build.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))) if x.rank > 2 else None
+
+
+@expands(ops.Softmax)
+def rows_in_halves(build: Builder, node: Node, op: Op) -> Tensor | None:
+    x = node.inputs[0]
+    if x.rank != 2 or x.shape[0] < NPU_AXIS:
+        return None
+    return build.join([build.add(op, half) for half in _halves(build, x, 0)], 0)
+
+
+@expands(ops.Transpose)
+def transpose_in_halves(build: Builder, node: Node, op: ops.Transpose) -> Tensor | None:
+    x = node.inputs[0]
+    if x.size <= NPU_AXIS:
+        return None
+    axis, order = x.shape.index(max(x.shape)), op.permutation(node.inputs)
+    return build.join([build.transpose(half, order) for half in _halves(build, x, axis)], order.index(axis))
+
+
+def _halves(build: Builder, x: Tensor, axis: int) -> list[Tensor]:
+    half = x.shape[axis] // 2
+    return [build.cut(x, axis, 0, half), build.cut(x, axis, half, x.shape[axis] - half)]
 
 
 @expands(ops.ArgMax)
@@ -42,7 +64,7 @@ def merge_around_argmax(build: Builder, node: Node, op: Op) -> Tensor:
 
 
 @expands(ops.Transpose)
-def merge_transposed_axes(build: Builder, node: Node, op: ops.Transpose) -> Tensor:
+def merge_transposed_axes(build: Builder, node: Node, op: ops.Transpose) -> Tensor | None:
     """Axes that stay neighbours become one. If too many remain, they are moved into place one by one."""
     x = node.inputs[0]
     kept = [axis for axis, size in enumerate(x.shape) if size > 1]
@@ -54,8 +76,10 @@ def merge_transposed_axes(build: Builder, node: Node, op: ops.Transpose) -> Tens
         return prod(x.shape[kept[axis]] for run in some for axis in run)
 
     if len(runs) < min(x.rank, _COMMON_RANK + 1):
-        merged = build.reshape(x, [size([run]) for run in present])
+        merged = build.reshape(x, [size([run]) for run in present] or [1])
         return build.transpose(merged, [present.index(run) for run in runs])
+    if x.rank <= _COMMON_RANK:
+        return None
     moved = x
     for place, run in enumerate(runs):
         if (found := present.index(run)) > place:
@@ -71,6 +95,19 @@ def merge_around_join(build: Builder, node: Node, op: ops.Concatenation) -> Tens
         return None
     axis = axis_of(op.axis, node.output.rank)
     return build.join([build.reshape(x, around(x.shape, axis)) for x in node.inputs], 2)
+
+
+@expands(ops.StridedSlice)
+def stride_axis_by_axis(build: Builder, node: Node, op: ops.StridedSlice) -> Tensor | None:
+    x, shape = node.inputs[0], node.inputs[0].shape
+    if node.output.size == 0:
+        return None
+    for axis, positions in enumerate(op.sources(node.inputs)):
+        if positions != range(shape[axis]):
+            image = around(shape, axis)
+            x = build.stride(build.reshape(x, image), [range(1), range(image[1]), positions, range(image[3])])
+            shape = resized(shape, axis, len(positions))
+    return x
 
 
 @expands(ops.Slice)
@@ -99,8 +136,11 @@ def pad_axis_by_axis(build: Builder, node: Node, op: ops.Pad | ops.PadV2) -> Ten
 EXPANSIONS = [
     merge_broadcast_axes,
     merge_rows,
+    rows_in_halves,
     merge_around_argmax,
     merge_transposed_axes,
+    transpose_in_halves,
+    stride_axis_by_axis,
     merge_around_join,
     slice_axis_by_axis,
     pad_axis_by_axis,

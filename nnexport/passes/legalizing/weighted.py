@@ -1,9 +1,12 @@
 """Convolutions and dense ops without the options that a kernel or its older versions lack."""
 
+from math import prod
+
 import numpy as np
 
 from nnexport import ops
 from nnexport.graph import Constant, Node, Tensor
+from nnexport.ops.base import NPU_AXIS, resized
 from nnexport.ops.conv import Convolution
 from nnexport.passes.legalizing.building import Builder, expands
 
@@ -15,6 +18,20 @@ def plain_dense(build: Builder, node: Node, op: ops.FullyConnected) -> Tensor:
     units, width = weights.shape
     bias = op.bias(node.inputs) or np.zeros(units, np.float32)
     return build.add(op.replace(keep_num_dims=False), build.reshape(x, (x.size // width, width)), weights, bias)
+
+
+@expands(ops.FullyConnected)
+def dense_in_halves(build: Builder, node: Node, op: ops.FullyConnected) -> Tensor | None:
+    x, weights = node.inputs[:2]
+    units, width = weights.shape
+    if width <= NPU_AXIS:
+        return None
+    rows, half, zeros = build.reshape(x, (x.size // width, width)), width // 2, np.zeros(units, np.float32)
+    sums = [
+        build.add(ops.FullyConnected(), build.cut(rows, 1, start, count), build.cut(weights, 1, start, count), bias)
+        for start, count, bias in ((0, half, op.bias(node.inputs) or zeros), (half, width - half, zeros))
+    ]
+    return build.add(ops.Add(fused_activation_function=op.fused_activation_function), *sums)
 
 
 @expands(ops.Conv2D)
@@ -59,4 +76,32 @@ def bias_and_activation_apart(build: Builder, node: Node, op: ops.TransposeConv)
     return build.add(add, build.add(bare, *node.inputs[:3]), bias)
 
 
-EXPANSIONS = [plain_dense, group_by_group, dilation_as_zeros, bias_and_activation_apart]
+@expands(ops.TransposeConv)
+def transposed_as_plain(build: Builder, node: Node, op: ops.TransposeConv) -> Tensor | None:
+    """A convolution with the mirrored kernel, over the image with zeros between its cells."""
+    _, weights, x = node.inputs[:3]
+    if not isinstance(weights, Constant):
+        return None
+    margins = []
+    for axis, stride in ((1, op.stride_h), (2, op.stride_w)):
+        size, kernel, wanted = x.shape[axis], weights.shape[axis], node.output.shape[axis]
+        cells = build.reshape(x, (1, prod(x.shape[: axis + 1]), 1, prod(x.shape[axis + 1 :])))
+        spread = build.pad(cells, [(0, 0), (0, 0), (0, stride - 1), (0, 0)])
+        x = build.reshape(spread, resized(x.shape, axis, size * stride))
+        before = kernel - 1 - op.padding.amounts(wanted, kernel, stride)[0]
+        after = wanted + kernel - 1 - before - size * stride
+        x = build.cut(x, axis, 0, size * stride + min(after, 0))
+        margins.append((before, max(after, 0)))
+    conv = ops.Conv2D(padding=ops.Padding.VALID, fused_activation_function=op.fused_activation_function)
+    bias = op.bias(node.inputs) or np.zeros(weights.shape[0], np.float32)
+    return build.add(conv, build.pad(x, [(0, 0), *margins, (0, 0)]), weights.data[:, ::-1, ::-1], bias)
+
+
+EXPANSIONS = [
+    plain_dense,
+    dense_in_halves,
+    group_by_group,
+    dilation_as_zeros,
+    bias_and_activation_apart,
+    transposed_as_plain,
+]

@@ -170,10 +170,7 @@ def _preceding_affine(graph: Graph, node: Node, op: ops.WeightedOp, weights: Arr
 def _reads_padding(node: Node) -> bool:
     """Whether the op makes up zeros, which a shift of its operand does not reach."""
     op = node.op
-    if not isinstance(op, Convolution):
-        return isinstance(op, ops.TransposeConv)
-    axes = zip(node.inputs[0].shape[1:3], op.window(node.inputs[1]), (op.stride_h, op.stride_w))
-    return any(any(op.padding.amounts(*axis)) for axis in axes)
+    return bool(np.any(op.margins(node))) if isinstance(op, Convolution) else isinstance(op, ops.TransposeConv)
 
 
 def _row_order(transpose: Node, width: int) -> Array | None:

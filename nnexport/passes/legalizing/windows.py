@@ -1,0 +1,64 @@
+"""Convolutions and pools whose padding, stride or window is beyond a kernel."""
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Node, Tensor
+from nnexport.ops.base import NPU_STRIDE
+from nnexport.ops.conv import Convolution
+from nnexport.ops.pool import NPU_POOL_HEIGHT
+from nnexport.passes.legalizing.building import Builder, expands
+
+
+@expands(Convolution)
+def pad_first(build: Builder, node: Node, op: Convolution) -> Tensor | None:
+    if not np.any(op.margins(node)) or max(op.stride_h, op.stride_w) <= NPU_STRIDE:
+        return None
+    padded = build.pad(node.inputs[0], [(0, 0), *op.margins(node), (0, 0)])
+    return build.add(op.replace(padding=ops.Padding.VALID), padded, *node.inputs[1:])
+
+
+@expands(ops.AveragePool2D)
+def average_with_zeros(build: Builder, node: Node, op: ops.AveragePool2D) -> Tensor | None:
+    """Zeros count where the op's own padding does not, which a factor for each position undoes."""
+    if op.padding is ops.Padding.VALID:
+        return None
+    x, margins = node.inputs[0], op.margins(node)
+    factors = []
+    for axis, window, stride in ((1, op.filter_height, op.stride_h), (2, op.filter_width, op.stride_w)):
+        starts = np.arange(node.output.shape[axis]) * stride - margins[axis - 1][0]
+        factors.append(window / (np.minimum(starts + window, x.shape[axis]) - np.maximum(starts, 0)))
+    bare = op.replace(padding=ops.Padding.VALID, fused_activation_function=ops.Activation.NONE)
+    pooled = build.add(bare, build.pad(x, [(0, 0), *margins, (0, 0)]))
+    return build.times(pooled, np.outer(*factors)[None, :, :, None], op.fused_activation_function)
+
+
+@expands(Convolution, ops.Pool2D)
+def stride_afterwards(build: Builder, node: Node, op: Convolution | ops.Pool2D) -> Tensor | None:
+    """Computes every position along an axis whose stride is too long, and then drops most of them."""
+    strides = (op.stride_h, op.stride_w)
+    kept = [stride if stride <= NPU_STRIDE else 1 for stride in strides]
+    if max(strides) <= NPU_STRIDE:
+        return None
+    dense = op.replace(stride_h=kept[0], stride_w=kept[1])
+    result = build.add(dense, *node.inputs)
+    sources = [range(size) for size in result.shape]
+    for axis, stride, own, (dense_before, _), (before, _) in zip(
+        (1, 2), strides, kept, dense.margins(node), op.margins(node)
+    ):
+        sources[axis] = sources[axis][dense_before - before :: stride // own][: node.output.shape[axis]]
+    return build.stride(result, sources)
+
+
+@expands(ops.Pool2D)
+def pool_sideways(build: Builder, node: Node, op: ops.Pool2D) -> Tensor | None:
+    """The NPU limits a window's height more than its width."""
+    if not op.filter_width <= NPU_POOL_HEIGHT < op.filter_height:
+        return None
+    turned = op.replace(
+        filter_height=op.filter_width, filter_width=op.filter_height, stride_h=op.stride_w, stride_w=op.stride_h
+    )
+    return build.transpose(build.add(turned, build.transpose(node.inputs[0], [0, 2, 1, 3])), [0, 2, 1, 3])
+
+
+EXPANSIONS = [pad_first, pool_sideways, average_with_zeros, stride_afterwards]
