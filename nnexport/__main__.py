@@ -1,0 +1,3 @@
+from nnexport.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,113 @@
+"""The evaluate command, and the public evaluator, which takes any model that users have."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnexport import evaluation
+from nnexport.datasets import open_dataset
+from nnexport.errors import UsageError, collect_warnings
+from nnexport.files import PathLike, require_writable, write_files
+from nnexport.graph import Graph
+from nnexport.pipeline import destinations
+from nnexport.pipeline.options import Metric
+from nnexport.pipeline.sources import Source
+from nnexport.report import Report
+from nnexport.report.describe import describe
+from nnexport.report.facts import Facts
+from nnexport.runtime import Runner
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+class Evaluator:
+    """Scores candidates against one reference, whose outputs are computed once.
+
+    A model is a path of any format, a `Model`, the bytes of a TFLite file or the result of an export.
+    """
+
+    def __init__(
+        self,
+        reference: Any,
+        data: Any,
+        metric: Metric = evaluation.mae,
+        *,
+        preprocess: str | None = None,
+        runtime: str = "xnnpack",
+        executor: "Executor | None" = None,
+    ) -> None:
+        model = Source(reference).runnable()[0]
+        self._evaluator = _evaluator(model, data, preprocess, metric, runtime, executor)
+
+    def evaluate(self, candidate: Any) -> float:
+        """The mean of `metric(reference_output, candidate_output)` over all records and outputs."""
+        return self._evaluator.evaluate(Source(candidate).runnable()[0])
+
+    def compare(self, candidate: Any) -> evaluation.Comparison:
+        """Every built-in metric for each output."""
+        return self._evaluator.compare(Source(candidate).runnable()[0])
+
+    def per_layer(self, candidate: Any) -> list[evaluation.LayerError]:
+        """Each layer's own and accumulated error, the worst first."""
+        return self._evaluator.per_layer(Source(candidate).runnable()[0])
+
+
+def evaluate_files(
+    reference: PathLike,
+    candidate: PathLike,
+    *,
+    data: PathLike,
+    preprocess: str | None,
+    per_layer: bool,
+    report: PathLike | None,
+    weights: PathLike | None,
+    random_weights: bool,
+    input_shape: str | None,
+    batch: int | None,
+    layout: str,
+    runtime: str | None,
+    jobs: int | None,
+    scheduler: str | None,
+) -> Facts:
+    pages = destinations.report_paths(report)
+    sources = [
+        Source(reference, weights, random_weights, input_shape, batch, layout),
+        Source(candidate, None, False, input_shape, batch, layout),
+    ]
+    if layout != "source" and all(source.is_tflite for source in sources):
+        raise UsageError("--layout has no effect on .tflite files", fix="remove it")
+    with collect_warnings() as warnings, evaluation.open_executor(jobs, scheduler) as executor:
+        (expected, read), (found, also_read) = (
+            (source._replace(layout="source") if source.is_tflite else source).runnable() for source in sources
+        )
+        evaluator = _evaluator(expected, data, preprocess, evaluation.mae, runtime or "xnnpack", executor)
+        for page in pages:
+            require_writable(page)
+            destinations.protect_inputs(pages, [*read, *also_read, *evaluator.data.source_files])
+        runner = Runner(found, evaluator.kernels)
+        facts = Facts(
+            "evaluate",
+            source=str(candidate),
+            reference=str(reference),
+            written=tuple(map(str, pages)),
+            file=describe(found if isinstance(found, Graph) else runner.graph, len(runner.data)),
+            accuracy=evaluator.compare(runner),
+            layer_errors=tuple(evaluator.per_layer(runner) if per_layer or pages else ()),
+            warnings=tuple(warnings),
+        )
+    write_files({page: [Report(facts).to_html().encode()] for page in pages})
+    return facts
+
+
+def _evaluator(
+    reference: Graph | bytes | Path,
+    data: Any,
+    preprocess: str | None,
+    metric: Metric,
+    kernels: str,
+    executor: "Executor | None",
+) -> evaluation.Evaluator:
+    """A graph is handed on as it is, since only it knows the user's layer names."""
+    model = reference if isinstance(reference, Graph) else Runner(reference, kernels)
+    dataset = open_dataset(data, model if isinstance(model, Graph) else model.graph, preprocess)
+    return evaluation.Evaluator(model, dataset, metric, kernels=kernels, executor=executor)

@@ -1,0 +1,146 @@
+"""`export` and `solve`: arguments in, stages run, result out."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnexport.errors import UsageError, collect_warnings, place
+from nnexport.files import PathLike, write_files
+from nnexport.flatbuffer import Serialized
+from nnexport.model import Model
+from nnexport.pipeline import destinations
+from nnexport.pipeline.job import Job
+from nnexport.pipeline.options import Metric, Options, OpVersions, output_format, parse_op_versions
+from nnexport.pipeline.sources import Source, require_finite_weights
+from nnexport.pipeline.stages import STAGES
+from nnexport.report import Report
+from nnexport.report.facts import Facts
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from nnexport.solvers import Observer
+
+
+class ExportResult:
+    """What an export made. It refers to the model's weights rather than holding a copy of the file."""
+
+    def __init__(self, report: Report, file: Serialized | None) -> None:
+        self.report = report
+        self._file = file
+
+    @property
+    def data(self) -> bytes:
+        """The TFLite file, put together anew on each use."""
+        if self._file is None:
+            raise UsageError("saving an INI model makes no TFLite file", fix="export to .tflite, or to None")
+        return self._file.to_bytes()
+
+    def __bytes__(self) -> bytes:
+        return self.data
+
+
+def export(
+    model: Any,
+    output: PathLike | None = None,
+    *,
+    quantize: str | None = None,
+    data: Any = None,
+    eval_data: Any = None,
+    preprocess: str | None = None,
+    overrides: str | Iterable[str] = (),
+    quant_config: PathLike | None = None,
+    metric: Metric | None = None,
+    observer: "Observer | None" = None,
+    force: bool = False,
+    weights: PathLike | None = None,
+    random_weights: bool = False,
+    input_shape: Any = None,
+    batch: int | None = None,
+    layout: str = "source",
+    target: str | None = None,
+    max_op_versions: OpVersions = None,
+    runtime: str | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    executor: "Executor | None" = None,
+    check: bool = True,
+    golden: PathLike | None = None,
+    per_layer: bool = False,
+    report: PathLike | None = None,
+    dump: PathLike | None = None,
+) -> ExportResult:
+    """Write `model` in the format that the suffix of `output` names; with None, write nothing.
+
+    `model` is a path, a `Model` or a live Keras model. The keywords are the options of `nnexport export`.
+    Raises `Error`, having written nothing, if the input is bad or the result fails a check.
+    """
+    source = Source(model, weights, random_weights, input_shape, batch, layout)
+    options = Options(
+        quantize=quantize,
+        data=data,
+        eval_data=eval_data,
+        preprocess=preprocess,
+        overrides=(overrides,) if isinstance(overrides, str) else tuple(overrides),
+        quant_config=quant_config,
+        metric=metric,
+        observer=observer,
+        force=force,
+        target=target,
+        max_op_versions=parse_op_versions(max_op_versions),
+        runtime=runtime,
+        jobs=jobs,
+        scheduler=scheduler,
+        executor=executor,
+        check=check,
+        golden=golden,
+        per_layer=per_layer,
+        report=report,
+        dump=dump,
+    )
+    path = None if output is None else Path(output)
+    with collect_warnings() as warnings:
+        if path and output_format(path) == ".ini":
+            facts = _save_ini(source, path, options)
+            return ExportResult(Report(facts._replace(warnings=tuple(warnings))), None)
+        job = Job(source, path, options, warnings)
+        with job.resources:
+            for stage in STAGES:
+                stage(job)
+    return ExportResult(Report(job.facts), job.file)
+
+
+def solve(
+    model: Any,
+    scheme: str,
+    data: Any,
+    *,
+    observer: "Observer | None" = None,
+    metric: Metric | None = None,
+    **options: Any,
+) -> ExportResult:
+    """Quantize to a budget, such as `mixed | qerror_ratio=0.25`, and write no file. Other keywords are `export`'s."""
+    return export(model, None, quantize=scheme, data=data, observer=observer, metric=metric, **options)
+
+
+def _save_ini(source: Source, path: Path, options: Options) -> Facts:
+    """Layers become string vectors, and never ops, so no stage has anything to do."""
+    from nnexport.formats.nntrainer import ini_files
+
+    remedy = "export to .tflite"
+    options.refuse(Options._fields, "when the layers are saved as INI", remedy)
+    if source.batch is not None or source.layout != "source":
+        raise UsageError(
+            "--batch and --layout have no effect when the layers are saved as INI", f"{remedy}, or remove them"
+        )
+    model = source.load()
+    if not isinstance(model, Model):
+        raise UsageError(f"{source.name}: has ops but no layers, so it cannot be saved as INI", fix=remedy)
+    with place(source.name):
+        require_finite_weights(model)
+        contents = ini_files(model, path)
+    # Naming the source itself saves it in place, weights and all.
+    if not (source.path and destinations.is_same_file(source.path, path)):
+        destinations.protect_inputs([written for written in contents if written != path], source.files(model))
+    write_files(contents)
+    return Facts("export", source=source.name, written=tuple(map(str, contents)))

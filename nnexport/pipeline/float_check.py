@@ -1,0 +1,112 @@
+"""Runs the float file against the graph as it was before the passes. That proves the passes and the writer, no more."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnexport.errors import AccuracyError, warn
+from nnexport.graph import Array, DType, Graph
+from nnexport.pipeline.probes import Feed, nudge
+from nnexport.report.facts import Check
+from nnexport.report.words import counted
+from nnexport.runtime import Runner
+
+# Rounding moves an output by about 1e-6 of its largest value, and a wrong rewrite by 1e-2 or more.
+_TOLERANCE = 2e-4
+_FLUSHED = 1e-30  # kernels differ in whether they keep numbers near the denormals
+_NOISE_MARGIN = 10
+_NUDGES = 4
+
+
+class Baseline(NamedTuple):
+    """What the graph computed before the passes, so that the graph itself can be let go."""
+
+    feeds: list[Feed]
+    outputs: list[list[Array]]
+    origin: str  # what the feeds are, in the singular
+
+
+def record_baseline(graph: Graph, feeds: Sequence[Feed], origin: str) -> Baseline:
+    runner = Runner(graph)
+    return Baseline(list(feeds), [runner.run(feed) for feed in feeds], origin)
+
+
+def check_passes(baseline: Baseline, runner: Runner, original: Callable[[], Graph]) -> Check:
+    """Raises `AccuracyError` for a difference that rounding cannot explain. `original` remakes the baseline's graph."""
+    results = [runner.run(feed) for feed in baseline.feeds]
+    differences = np.array([list(map(_difference, *pair)) for pair in zip(baseline.outputs, results)])
+    sizes = np.array([[_magnitude(output) for output in outputs] for outputs in baseline.outputs])
+    allowed = _TOLERANCE * sizes + _FLUSHED
+    if (differences > allowed).any():
+        allowed += _NOISE_MARGIN * _rounding_noise(baseline, original())
+    if (wrong := np.argwhere(differences > allowed)).size:
+        feed, output = wrong[0]
+        raise AccuracyError(
+            f"output '{runner.graph.output_names[output]}' of the file differs by {differences[feed, output]:.3g} from "
+            f"the graph before the passes, where rounding explains {allowed[feed, output]:.3g}",
+            fix="nnexport or the kernels are at fault: try another --runtime, and report it with --dump's files",
+        )
+
+    # A feed tells something only about an output that it moves by more than the tolerance.
+    telling = 4 * allowed < _responses(baseline)
+    inputs = counted(len(results), baseline.origin)
+    if silent := [name for name, told in zip(runner.graph.output_names, telling.any(axis=0)) if not told]:
+        detail = f"output '{silent[0]}' is constant, not finite or swamped by rounding on {inputs}"
+        warn(f"the check of the passes is inconclusive: {detail}; give real records with --data or --golden")
+        return Check("passes", "inconclusive", detail)
+    largest = float(differences[telling].max(initial=0))
+    detail = f"float file within {largest:.1e} of the graph before the passes, on {inputs} ({runner.kernels})"
+    return Check("passes", "passed", detail, largest)
+
+
+def _difference(expected: Array, found: Array) -> float:
+    """The largest difference where `expected` is finite; infinite if `found` is not finite there."""
+    if expected.shape != found.shape:
+        return np.inf
+    finite = np.isfinite(expected)
+    gaps = np.abs(expected[finite].astype(np.float64) - found[finite])
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
+
+
+def _magnitude(output: Array) -> float:
+    return float(np.abs(output[np.isfinite(output)].astype(np.float64)).max(initial=0))
+
+
+def _responses(baseline: Baseline) -> Array:
+    """How far each output of each feed is from that of some other feed; for a lone feed, from zero."""
+    if len(baseline.outputs) == 1:
+        return np.array([[_magnitude(output) for output in baseline.outputs[0]]])
+
+    def distance(one: Array, other: Array) -> float:
+        return _difference(one, np.where(np.isfinite(other), other, 0))
+
+    return np.array(
+        [np.max([list(map(distance, own, other)) for other in baseline.outputs], axis=0) for own in baseline.outputs]
+    )
+
+
+def _rounding_noise(baseline: Baseline, graph: Graph) -> Array:
+    """How far the original graph's own outputs move under other kernels and under nudged inputs.
+
+    Deep networks with random weights amplify rounding without bound, so no fixed tolerance suits every model.
+    """
+    usual, other = Runner(graph), Runner(graph, "builtin")
+    noise = np.zeros((len(baseline.feeds), len(graph.outputs)))
+    for row, feed, expected in zip(noise, baseline.feeds, baseline.outputs):
+        for result in [other.run(feed), *(usual.run(nudge(feed, seed)) for seed in range(_NUDGES))]:
+            np.maximum(row, list(map(_difference, expected, result)), out=row)
+    # Kernels disagree on what a clamp makes of NaN, so a feed outside an op's domain says nothing about the
+    # outputs that depend on that op.
+    traced = graph.copy()
+    traced.outputs = [tensor for node in graph.nodes for tensor in node.outputs if tensor.dtype is DType.FLOAT32]
+    if traced.outputs:
+        traced.signature = None
+        tracer = Runner(traced, "builtin")
+        for row, feed in zip(noise, baseline.feeds):
+            tainted = {tensor for tensor, values in zip(traced.outputs, tracer.run(feed)) if np.isnan(values).any()}
+            for node in graph.nodes:
+                if not tainted.isdisjoint(node.inputs):
+                    tainted.update(node.outputs)
+            row[[tensor in tainted for tensor in graph.outputs]] = np.inf
+    return noise

@@ -1,0 +1,41 @@
+"""The inspect command."""
+
+from pathlib import Path
+
+from nnexport import flatbuffer
+from nnexport.files import reading
+from nnexport.graph import Graph, Target
+from nnexport.model import Model
+from nnexport.pipeline.sources import Source
+from nnexport.pipeline.targeting import prepare_float
+from nnexport.report.arena import estimate_arena
+from nnexport.report.describe import describe
+from nnexport.report.facts import Facts, LayerFacts
+
+
+def inspect_file(source: Source) -> Facts:
+    """A .tflite is described as it is stored, and any other model as its float export would be."""
+    facts = Facts("inspect", source=source.name)
+    if source.path and source.is_stored_file:
+        graph, size = _stored_graph(source.path)
+    else:
+        loaded = source.load()
+        notes = ["the figures below are those of a float export"]
+        if isinstance(loaded, Model):
+            rows = loaded.summary(source.batch or 1)
+            facts = facts._replace(layers=tuple(LayerFacts(*row) for row in rows))
+            if loaded.no_weights_reason:
+                loaded.randomize_weights()
+                notes = [f"{notes[0]}, with random weights since the model has none"]
+        graph = source.lower(loaded)
+        prepare_float(graph)
+        facts, size = facts._replace(notes=tuple(notes)), flatbuffer.write(graph).size
+    runs_on_micro = not any(node.op.unsupported(node, Target.MICRO, node.dtype) for node in graph.nodes)
+    return facts._replace(file=describe(graph, size, estimate_arena(graph) if runs_on_micro else None))
+
+
+def _stored_graph(path: Path) -> tuple[Graph, int]:
+    with reading(path):
+        data = path.read_bytes()
+        contents = flatbuffer.read_contents(data)
+        return flatbuffer.with_static_shapes(contents.subgraphs[0]).graph, len(data)

@@ -1,0 +1,143 @@
+"""What an export was asked to do, and the refusal of whatever could have no effect."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnexport import flatbuffer
+from nnexport.errors import NotSupportedError, UsageError, suggest, warn
+from nnexport.files import PathLike
+from nnexport.graph import Array, Target
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from nnexport.quantization import Recipe
+    from nnexport.solvers import Observer
+
+Metric = Callable[[Array, Array], float]
+OpVersions = Mapping[str, int] | Iterable[str] | str | None
+
+SUFFIXES = (".tflite", ".cc", ".ini", ".dot")
+
+
+class Options(NamedTuple):
+    """The keywords of `export` that act after the model is read. A field at its default was not asked for."""
+
+    quantize: str | None = None
+    data: Any = None
+    eval_data: Any = None
+    preprocess: str | None = None
+    overrides: tuple[str, ...] = ()
+    quant_config: PathLike | None = None
+    metric: Metric | None = None
+    observer: "Observer | None" = None
+    force: bool = False
+    target: str | None = None
+    max_op_versions: Mapping[str, int] | None = None
+    runtime: str | None = None
+    jobs: int | None = None
+    scheduler: str | None = None
+    executor: "Executor | None" = None
+    check: bool = True
+    golden: PathLike | None = None
+    per_layer: bool = False
+    report: PathLike | None = None
+    dump: PathLike | None = None
+
+    def is_set(self, name: str) -> bool:
+        value, default = getattr(self, name), self._field_defaults[name]
+        return value is not None if default is None else bool(value != default)
+
+    def refuse(self, names: Iterable[str], reason: str, remedy: str) -> None:
+        for name in filter(self.is_set, names):
+            raise UsageError(f"{_flag(name)} has no effect {reason}", fix=f"{remedy}, or remove it")
+
+
+_SPREADING = ("jobs", "scheduler", "executor")
+_MEASURING = ("force", "per_layer", "scheduler", "executor")
+
+
+def _flag(name: str) -> str:
+    special = {"overrides": "--set", "check": "--no-check", "max_op_versions": "--max-op-version"}
+    return (
+        f"{name}=" if name in ("metric", "observer", "executor") else special.get(name, f"--{name.replace('_', '-')}")
+    )
+
+
+def output_format(output: Path | None) -> str:
+    suffix = output.suffix.lower() if output else ".tflite"
+    if suffix not in SUFFIXES:
+        raise UsageError(f"{output}: the suffix names no output format", fix=f"end it in one of {', '.join(SUFFIXES)}")
+    return suffix
+
+
+def choose_target(options: Options, suffix: str) -> Target:
+    if options.target is None:
+        return Target.MICRO if suffix == ".cc" else Target.LITERT
+    target = Target.parse(options.target)
+    if suffix == ".cc" and target is Target.LITERT:
+        warn("the C sources are checked for litert, so Micro may lack or miscompute their ops; use --target micro")
+    if suffix == ".cc" and target is Target.ETHOS_U:
+        warn("the C sources hold the model before Vela, which runs on the CPU; for the NPU, give Vela a .tflite")
+    return target
+
+
+def choose_recipe(options: Options, target: Target) -> "Recipe | None":
+    """What the quantizer is to do, or None for a float export."""
+    has_data = options.is_set("data") or options.is_set("eval_data")
+    if not has_data:
+        options.refuse(["preprocess"], "without data", "add --data")
+    if sum(map(options.is_set, _SPREADING)) > 1:
+        raise UsageError("--jobs, --scheduler and executor= each say where to evaluate", fix="give only one")
+    if options.quantize is None and options.quant_config is None:
+        options.refuse(
+            ["eval_data", "overrides", "metric", "observer", *_MEASURING], "on a float export", "add -q SCHEME"
+        )
+        if not options.check:
+            idle = ["data"] if options.is_set("golden") else ["data", "runtime"]
+            options.refuse(idle, "on a float export with --no-check", "add -q SCHEME")
+        if options.is_set("jobs"):
+            warn("--jobs has no effect on a float export, which evaluates nothing")
+        return None
+
+    from nnexport.quantization import Recipe
+
+    if options.quantize is not None and not (isinstance(options.quantize, str) and options.quantize.strip()):
+        raise UsageError(f"{options.quantize!r} is not a quantization scheme", fix="name one, such as int8")
+    recipe = Recipe.of(options.quantize, options.overrides, options.quant_config, target, options.max_op_versions)
+    scheme = recipe.scheme
+    if scheme.needs_data and not options.is_set("data"):
+        raise UsageError(
+            f"{scheme.name} needs records to calibrate on", fix="give --data, or use -q dynamic or -q float16"
+        )
+    if not scheme.needs_data and options.is_set("eval_data"):
+        options.refuse(["data"], f"beside --eval-data, since {scheme.name} calibrates nothing", "use another scheme")
+    if scheme.name != "mixed":
+        options.refuse(["metric", "observer"], f"on {scheme.name}, which searches for nothing", "use the mixed scheme")
+    if not has_data:
+        if scheme.min_agreement is not None or scheme.max_mae is not None:
+            raise UsageError("min_agreement and max_mae need records to measure on", fix="give --data")
+        options.refuse([*_MEASURING, "jobs", "runtime"], "without data to measure on", "add --data")
+    return recipe
+
+
+def require_float_runs_on(target: Target) -> None:
+    if target is Target.ETHOS_U:
+        raise NotSupportedError("ethos-u runs no float ops", fix="add -q int8 with --data, or use --target micro")
+
+
+def parse_op_versions(given: OpVersions) -> dict[str, int] | None:
+    """Read `OP=N` items, joined by `|` or commas, or check a mapping of them."""
+    if isinstance(given, Mapping):
+        given = [f"{code}={version}" for code, version in given.items()]
+    versions = {}
+    for text in [given] if isinstance(given, str) else given or ():
+        for item in text.replace(",", "|").split("|"):
+            code, _, version = (part.strip() for part in item.upper().partition("="))
+            if not (version.isascii() and version.isdigit() and len(version) < 10 and int(version) > 0):
+                raise UsageError(f"--max-op-version '{item.strip()}' is not OP=N", fix="write it as FULLY_CONNECTED=4")
+            if code not in (codes := flatbuffer.builtin_codes()):
+                raise UsageError(f"--max-op-version: no operator is called '{code}'", fix=suggest(code, codes))
+            versions[code] = int(version)
+    return versions or None

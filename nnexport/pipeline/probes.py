@@ -1,0 +1,52 @@
+"""Made-up inputs for checking a model that comes without data."""
+
+from math import inf
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Array, Graph, Tensor
+
+Feed = tuple[Array, ...]
+
+
+def make_probes(graph: Graph) -> list[Feed]:
+    """Three seeded feeds: signed values, positive ones for logarithms and roots, and raw pixels."""
+    random = np.random.default_rng(0)
+    limits = _index_limits(graph)
+
+    def draw(tensor: Tensor, low: float, high: float) -> Array:
+        if tensor.quantization:
+            stored = random.integers(*tensor.dtype.bounds, tensor.shape, endpoint=True)
+            return tensor.quantization.dequantize(stored)
+        if (limit := limits.get(tensor, inf)) < inf or tensor.dtype.numpy.kind != "f":
+            return random.integers(0, 2 if limit == inf else int(limit), tensor.shape).astype(tensor.dtype.numpy)
+        return random.uniform(low, high, tensor.shape).astype(tensor.dtype.numpy)
+
+    return [tuple(draw(tensor, *span) for tensor in graph.inputs) for span in ((-2, 2), (0.05, 1), (0, 255))]
+
+
+def nudge(feed: Feed, seed: int) -> Feed:
+    """The feed with its float values moved by a few roundings. They only grow, so indices truncate as before."""
+    random = np.random.default_rng(seed)
+    return tuple(
+        np.asarray(values * random.uniform(1, 1 + 4e-6, values.shape), values.dtype)
+        if values.dtype.kind == "f"
+        else values
+        for values in feed
+    )
+
+
+def _index_limits(graph: Graph) -> dict[Tensor, float]:
+    """For each tensor whose values become indices, the length of the shortest table that they index."""
+    limits: dict[Tensor, float] = {}
+    for node in reversed(graph.nodes):
+        bounded = []
+        if isinstance(node.op, ops.Gather):
+            bounded.append((node.inputs[1], float(node.inputs[0].shape[node.op.axis])))
+        if isinstance(node.op, ops.Movement | ops.Elementwise | ops.Cast):
+            limit = min(limits.get(tensor, inf) for tensor in node.outputs)
+            bounded += [(tensor, limit) for tensor in node.operands]
+        for tensor, limit in bounded:
+            limits[tensor] = min(limit, limits.get(tensor, inf))
+    return limits

@@ -1,0 +1,127 @@
+"""Turns whatever a user calls a model into a graph."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple, SupportsBytes
+
+import numpy as np
+
+from nnexport import formats, ops
+from nnexport.errors import FormatError, UsageError, place, suggest, warn
+from nnexport.files import PathLike
+from nnexport.graph import Array, Constant, Graph
+from nnexport.model import Model
+from nnexport.model.model import LAYOUTS
+from nnexport.pipeline.targeting import prepare_float
+
+_RETRAIN = "check that the weights belong to this model, and that training did not diverge"
+
+
+class Source(NamedTuple):
+    """A model as it was given, with the options that say how to read it. It can be read again."""
+
+    model: Any
+    weights: PathLike | None = None
+    random_weights: bool = False
+    input_shape: Any = None
+    batch: int | None = None
+    layout: str = "source"
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.model) if isinstance(self.model, str | os.PathLike) else None
+
+    @property
+    def name(self) -> str:
+        return str(self.path or "the model")
+
+    @property
+    def is_tflite(self) -> bool:
+        return self.path is not None and self.path.suffix.lower() == ".tflite"
+
+    @property
+    def is_stored_file(self) -> bool:
+        """Whether it is a .tflite that no option asks to change."""
+        return self.is_tflite and self == Source(self.model)
+
+    def runnable(self) -> tuple[Graph | bytes | Path, list[Path]]:
+        """TFLite bytes or a file as they are, or else the graph of a float export; and the files that were read."""
+        if isinstance(self.model, SupportsBytes | bytearray | memoryview | bytes) and self.path is None:
+            return bytes(self.model), []
+        if self.path and self.is_stored_file:
+            return self.path, [self.path]
+        loaded = self.load()
+        graph = self.lower(loaded)
+        if isinstance(loaded, Model):
+            with place(self.name):
+                prepare_float(graph)
+        return graph, self.files(loaded)
+
+    def load(self) -> Model | Graph:
+        """The layers, or the ops of a source that has no layers."""
+        if self.layout not in LAYOUTS:
+            raise UsageError(f"no layout is called '{self.layout}'", fix=suggest(str(self.layout), LAYOUTS))
+        if self.batch is not None and not (isinstance(self.batch, int | np.integer) and self.batch > 0):
+            raise UsageError(f"a batch of {self.batch} is not possible", fix="give a positive integer")
+        asks_for_weights = self.weights is not None or self.random_weights
+        if isinstance(self.model, Model | Graph):
+            if asks_for_weights or self.input_shape is not None:
+                raise UsageError("the model is already loaded", fix="give its weights and input_shape to load()")
+            return self.model.copy() if isinstance(self.model, Graph) else self.model
+        if self.path and self.is_tflite and not asks_for_weights:
+            from nnexport.formats.tflite import load_tflite
+
+            return load_tflite(self.path, self.input_shape, self.batch)
+        return formats.load(
+            self.model, weights=self.weights, random_weights=self.random_weights, input_shape=self.input_shape
+        )
+
+    def lower(self, loaded: Model | Graph) -> Graph:
+        with place(self.name):
+            if isinstance(loaded, Model):
+                require_finite_weights(loaded)
+                graph = loaded.lower(batch=int(self.batch or 1), layout=self.layout)
+                if self.layout != "source" and not self.moves_channels(loaded):
+                    warn("--layout nhwc has no effect: no input or output of the model is a channels-first image")
+            elif self.layout != "source":
+                raise UsageError("has ops but no layers, so nothing says which axis holds channels", "remove --layout")
+            elif self.batch not in (None, 1) and not self.is_tflite:
+                raise UsageError("its shapes were fixed as it was read", "export it to .tflite, and give that --batch")
+            else:
+                graph = loaded
+            _require_finite_constants(graph)
+        return graph
+
+    def moves_channels(self, loaded: Model | Graph) -> bool:
+        return self.layout != "source" and isinstance(loaded, Model) and any(loaded.images())
+
+    def graph(self) -> Graph:
+        return self.lower(self.load())
+
+    def files(self, loaded: Model | Graph) -> list[Path]:
+        """Every file that was read."""
+        return [*filter(None, [self.path]), *(map(Path, loaded.source_files) if isinstance(loaded, Model) else ())]
+
+
+def require_finite_weights(model: Model) -> None:
+    for layer in model:
+        for name, values in layer.weights.items():
+            if fault := _not_finite(np.asarray(values)):
+                raise FormatError(f"{layer}: the weight '{name}' holds {fault}", fix=_RETRAIN)
+
+
+def _require_finite_constants(graph: Graph) -> None:
+    """Infinity has uses as padding, as a bound and as an additive mask, but none as a factor or in a table."""
+    faults = {tensor: _not_finite(tensor.data) for tensor in graph.tensors if isinstance(tensor, Constant)}
+    for node in graph.nodes:
+        for tensor in node.inputs:
+            fault = faults.get(tensor) if isinstance(tensor, Constant) else None
+            if fault == "NaN" or (fault and isinstance(node.op, ops.WeightedOp | ops.Mul | ops.Gather)):
+                raise FormatError(f"layer {node}: its weights hold {fault}", fix=_RETRAIN)
+
+
+def _not_finite(values: Array) -> str | None:
+    if values.dtype.kind != "f" or not values.size:
+        return None
+    extremes = np.array([values.min(), values.max()])  # unlike isfinite, needs no array as large as the weights
+    return "NaN" if np.isnan(extremes).any() else "infinity" if np.isinf(extremes).any() else None

@@ -1,0 +1,46 @@
+"""What a target means for a float graph, for the kernels that stand in for it, and for the arena."""
+
+from collections.abc import Callable, Mapping
+
+from nnexport import passes
+from nnexport.errors import NotSupportedError, VerificationError
+from nnexport.flatbuffer import Serialized
+from nnexport.graph import Graph, Target
+from nnexport.report.arena import estimate_arena
+from nnexport.report.facts import Arena
+from nnexport.runtime import Runner, micro_arena_bytes
+
+
+def prepare_float(
+    graph: Graph,
+    target: Target = Target.LITERT,
+    max_op_versions: Mapping[str, int] | None = None,
+    after_pass: Callable[[str, Graph], None] | None = None,
+) -> None:
+    """Make a float graph what its file will hold: optimized, in ops that the target has, and in the leanest order."""
+    passes.optimize(graph, after_pass)
+    legalize_float(graph, target, max_op_versions)
+    passes.schedule(graph)
+
+
+def legalize_float(graph: Graph, target: Target, max_op_versions: Mapping[str, int] | None = None) -> None:
+    passes.legalize(graph, target, lambda node: [node.dtype], max_op_versions)
+
+
+def default_kernels(graph: Graph, target: Target) -> str:
+    """Micro computes as LiteRT's reference kernels do. They lack a few ops, such as ELU, that the builtin ones have."""
+    if target is Target.LITERT:
+        return "xnnpack"
+    try:
+        return Runner(graph, "reference").kernels
+    except NotSupportedError:
+        return "builtin"
+
+
+def suggest_arena(graph: Graph, file: Serialized) -> Arena:
+    """Measured where tflite-micro is installed and can run the file."""
+    try:
+        measured = micro_arena_bytes(file.to_bytes())
+    except VerificationError:  # C sources for another target
+        measured = None
+    return estimate_arena(graph) if measured is None else Arena(measured, measured=True)

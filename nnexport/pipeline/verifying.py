@@ -1,0 +1,54 @@
+"""The verify command, and the public verifier."""
+
+from typing import Any
+
+from nnexport import flatbuffer, verification
+from nnexport.errors import VerificationError, listing, warn
+from nnexport.files import PathLike
+from nnexport.graph import Graph, Target
+from nnexport.pipeline.options import OpVersions, parse_op_versions
+from nnexport.pipeline.sources import Source
+from nnexport.report.facts import Facts, Failure, Finding, Verification
+from nnexport.report.words import counted
+from nnexport.verification import Verdict
+
+
+def verify(
+    model: Any, expect: str | None = None, target: str = "litert", max_op_versions: OpVersions = None
+) -> Verdict:
+    """Every fault of a TFLite file, given as a path, as bytes or as an export's result.
+
+    Any other model is verified as its float export. Only bytes that do not parse raise `Error`.
+    """
+    file = Source(model).runnable()[0]
+    stored = flatbuffer.write(file) if isinstance(file, Graph) else file
+    return verification.verify(stored, expect, target, parse_op_versions(max_op_versions))
+
+
+def verify_file(model: PathLike, expect: str | None, target: str | None, max_op_versions: OpVersions) -> Facts:
+    """A fault is a result, not an exception, so that every one of them is listed."""
+    runtime = Target.parse("litert" if target is None else target)
+    verdict = verification.verify(model, expect, runtime, parse_op_versions(max_op_versions))
+    warn_unchecked(verdict)
+    facts = Facts("verify", source=str(model), scheme=expect, target=str(runtime), verification=findings(verdict))
+    if verdict.passed:
+        return facts
+    message = f"{model}: {counted(len(verdict.faults), 'fault')} for {runtime}, such as {verdict.faults[0]}"
+    failure = Failure(f"{message}; export the model again for this target", VerificationError.exit_status)
+    return facts._replace(ok=False, error=failure)
+
+
+def findings(verdict: Verdict) -> Verification:
+    faults, unchecked = (
+        tuple(Finding(found.name, found.code, found.message) for found in kind)
+        for kind in (verdict.faults, verdict.unchecked)
+    )
+    return Verification(len(verdict.graph), faults, unchecked)
+
+
+def warn_unchecked(verdict: Verdict) -> None:
+    if verdict.unchecked:
+        kinds = dict.fromkeys(found.code or found.message for found in verdict.unchecked)
+        warn(
+            f"the verifier cannot judge {counted(len(verdict.unchecked), 'op')} ({listing(kinds)}); test on the device"
+        )

@@ -1,0 +1,45 @@
+"""What a command found, as text, JSON or a page; and a graph as dot or as C sources."""
+
+from collections.abc import Iterable
+from math import isfinite
+from typing import Any
+
+from nnexport.report.facts import Facts, Failure
+
+
+class Report:
+    """`str()` gives what the command prints."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+
+    @staticmethod
+    def of_failure(command: str, message: str, exit_status: int, warnings: Iterable[str]) -> "Report":
+        return Report(Facts(command, ok=False, error=Failure(message, exit_status), warnings=tuple(warnings)))
+
+    def __str__(self) -> str:
+        from nnexport.report.text import as_text
+
+        return as_text(self._facts)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document of --json, which schemas/report.schema.json describes."""
+        return dict(_plain(self._facts))
+
+    def to_json(self) -> str:
+        import json
+
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def to_html(self) -> str:
+        from nnexport.report.page import as_page
+
+        return as_page(self._facts)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_fields"):
+        return dict(zip(value._fields, map(_plain, value)))
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not isfinite(value) else value

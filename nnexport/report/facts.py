@@ -1,0 +1,146 @@
+"""What a command found, as plain values. Text, JSON, HTML and the JSON Schema all derive from these declarations."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # a float export has no use for the evaluator, so it is not imported
+    from nnexport.evaluation import Comparison, LayerError
+
+
+class Port(NamedTuple):
+    """An input or output of the file: real = (stored - zero_point) * scale."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None
+    zero_point: int | None
+
+
+class OpKind(NamedTuple):
+    """An operator and version that a runtime must have, and how many ops use it."""
+
+    code: str
+    version: int
+    uses: int
+
+
+class OpFacts(NamedTuple):
+    """One op, in running order. `sources` counts along the file's inputs and then its ops."""
+
+    name: str
+    layers: tuple[str, ...]
+    code: str
+    version: int
+    dtype: str
+    weights: str | None
+    shapes: tuple[tuple[int, ...], ...]
+    parameters: int
+    macs: int
+    live_bytes: int
+    sources: tuple[int, ...]
+
+    @property
+    def label(self) -> str:
+        return self.layers[0] if self.layers else self.name
+
+
+class Arena(NamedTuple):
+    """A size for TensorFlow Lite Micro's tensor arena, measured on its interpreter or else estimated."""
+
+    bytes: int
+    measured: bool
+
+
+class FileFacts(NamedTuple):
+    """A TFLite file. `peak_bytes` is the most activation memory that is live at once, which is at `peak_op`."""
+
+    bytes: int
+    parameters: int
+    macs: int
+    peak_bytes: int
+    peak_op: str | None
+    arena: Arena | None
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    operators: tuple[OpKind, ...]
+    ops: tuple[OpFacts, ...]
+
+
+class LayerFacts(NamedTuple):
+    """One layer of the source model."""
+
+    name: str
+    type: str
+    shapes: tuple[tuple[int, ...], ...]
+    parameters: int
+    macs: int
+
+
+class Finding(NamedTuple):
+    """What the verifier has to say about one op."""
+
+    op: str
+    code: str
+    message: str
+
+
+class Verification(NamedTuple):
+    """The written bytes against the rules of the target's kernels. An unchecked op has neither passed nor failed."""
+
+    ops: int
+    faults: tuple[Finding, ...]
+    unchecked: tuple[Finding, ...]
+
+
+class Check(NamedTuple):
+    """A comparison of outputs. `status` is passed, inconclusive, skipped, forced (failed) or measured (no bound)."""
+
+    name: str
+    status: str
+    detail: str
+    largest_difference: float | None = None
+
+
+class Trial(NamedTuple):
+    """One plan that the solver ran. `cost` is the share of multiply-accumulates in the wide type."""
+
+    step: str
+    error: float
+    cost: float
+    bytes: int
+
+
+class Search(NamedTuple):
+    """The mixed-precision solver's work."""
+
+    target_error: float | None
+    trials: tuple[Trial, ...]
+
+
+class Failure(NamedTuple):
+    """Why the command failed, as on its `error:` line."""
+
+    message: str
+    exit_status: int
+
+
+class Facts(NamedTuple):
+    """What a command prints with --json. What a command does not find out is null or empty."""
+
+    command: str
+    ok: bool = True
+    error: Failure | None = None
+    source: str | None = None
+    reference: str | None = None
+    written: tuple[str, ...] = ()
+    scheme: str | None = None
+    target: str | None = None
+    file: FileFacts | None = None
+    layers: tuple[LayerFacts, ...] = ()
+    verification: Verification | None = None
+    checks: tuple[Check, ...] = ()
+    accuracy: "Comparison | None" = None
+    layer_errors: "tuple[LayerError, ...]" = ()
+    search: Search | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,106 @@
+"""The facts as one HTML page that needs no other file. The template draws; this module works out what."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from nnexport.report import diagram, words
+from nnexport.report.axes import Axis
+from nnexport.report.facts import Facts, FileFacts, OpFacts
+from nnexport.report.templates import render
+from nnexport.report.text import metric_rows, verified
+
+if TYPE_CHECKING:
+    from nnexport.evaluation import LayerError
+
+BANDS = (40, 30, 20, 10)  # decibels of a layer's own SQNR at which its colour darkens
+_BEST_SHOWN = 70.0  # the chart's ceiling, so that exact layers do not flatten the others
+
+
+class Row(NamedTuple):
+    """An input or an op, as the diagram and the table show it."""
+
+    label: str
+    code: str
+    dtype: str
+    op: OpFacts | None = None
+    error: "LayerError | None" = None
+
+    @property
+    def band(self) -> str:
+        return "none" if self.error is None else str(sum(self.error.own_sqnr_db < limit for limit in BANDS))
+
+
+class Figure(NamedTuple):
+    """A headline figure."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
+def as_page(facts: Facts) -> str:
+    file = facts.file
+    rows = _rows(facts, file) if file else []
+    sources = [row.op.sources if row.op else () for row in rows]
+    # A layer of several ops is charted once, at its last.
+    errors = list({row.error: None for row in reversed(rows) if row.error})[::-1]
+    page = render(
+        "report.html",
+        facts=facts,
+        verdict=_verdict(facts),
+        figures=_figures(facts),
+        rows=rows,
+        columns=diagram.lay_out(sources),
+        errors=errors,
+        bands=BANDS,
+        best_shown=_BEST_SHOWN,
+        metrics=metric_rows(facts.accuracy) if facts.accuracy else [],
+        verified=verified(facts.verification, facts.target) if facts.verification else "",
+        Axis=Axis,
+        words=words,
+    )
+    return page.encode(errors="backslashreplace").decode()  # a file name need not be valid Unicode
+
+
+def _rows(facts: Facts, file: FileFacts) -> list[Row]:
+    errors = {name: error for error in facts.layer_errors for name in error.tensors}
+    rows = [Row(port.name, "input", port.dtype) for port in file.inputs]
+    for op in file.ops:
+        error = errors.get(op.name)
+        rows.append(Row(error.layer if error else op.label, op.code, op.dtype, op, error))
+    return rows
+
+
+def _verdict(facts: Facts) -> tuple[str, str]:
+    """A style and a headline."""
+    statuses = {check.status for check in facts.checks}
+    if "forced" in statuses:
+        return "bad", "Failed the accuracy gate; written by --force"
+    warnings = f", with {words.counted(len(facts.warnings), 'warning')}" if facts.warnings else ""
+    if facts.command == "evaluate":
+        return "doubtful" if warnings else "plain", f"Compared{warnings}"
+    if "skipped" in statuses:
+        return "doubtful", f"Verified, but a check was skipped{warnings}"
+    return "doubtful" if warnings else "good", f"Passed{warnings}"
+
+
+def _figures(facts: Facts) -> list[Figure]:
+    figures = []
+    if facts.accuracy:
+        outputs = facts.accuracy.outputs
+        worst = min(outputs, key=lambda output: output.sqnr_db)
+        basis = f"MAE {words.number(worst.mae)}" + (f", worst of {len(outputs)} outputs" if len(outputs) > 1 else "")
+        figures.append(Figure("Signal to noise", words.decibels(worst.sqnr_db), basis))
+        if shares := [output.top1 for output in outputs if output.class_scores and output.top1]:
+            least = min(shares)
+            span = f"{least.low:.0%} to {least.high:.0%}, {words.counted(facts.accuracy.records, 'record')}"
+            figures.append(Figure("Top-1 agreement", f"{least.value:.1%}", span))
+    if file := facts.file:
+        figures += [
+            Figure("Flash", words.size(file.bytes), f"{words.amount(file.parameters)} parameters"),
+            Figure("Peak activations", words.size(file.peak_bytes), f"at {file.peak_op}" if file.peak_op else ""),
+            Figure("Multiply-accumulates", words.amount(file.macs), words.counted(len(file.ops), "op")),
+        ]
+        if file.arena:
+            how = "measured" if file.arena.measured else "estimated"
+            figures.append(Figure("Micro arena", words.size(file.arena.bytes), how))
+    return figures
