@@ -54,6 +54,8 @@ class Decoder:
         values = defaults.copy()
         for name, place, unpack, is_offset in fields:
             (value,) = unpack(view, at + place)
+            if is_offset and not 0 < value < self._size:
+                raise damaged(f"the {table} table at byte {at} points outside the file")
             values[name] = value + at + place if is_offset else value
         return values
 
@@ -77,7 +79,20 @@ class Decoder:
         return bytes(items)
 
     def string(self, at: int) -> str:
-        return self.blob(at).decode(errors="replace")
+        text = self.blob(at)
+        end = at + 4 + len(text)
+        if at and self.view[end : end + 1] != b"\0":
+            raise damaged(f"the string at byte {at} has no end")
+        return text.decode(errors="replace")
+
+    def check(self, table: str, values: Table, *unread: str) -> None:
+        """Vectors and strings that we have no use for must be sound too, since the runtimes look at them."""
+        for name in unread:
+            if at := values[name]:
+                if item_size := schema.layout(table).fields[name].item_size:
+                    self._count(at, item_size)
+                else:
+                    self.string(at)
 
     def span(self, start: int, size: int) -> memoryview:
         """Bytes that lie outside the flatbuffer, as in a file above 2 GB."""
@@ -112,6 +127,8 @@ class Decoder:
         for name, field in layout.fields.items():
             if field.slot < len(places) and (place := places[field.slot]):
                 unpacker = struct.Struct(f"<{field.format}")
+                if place % min(4, unpacker.size):
+                    raise damaged(f"a {table} table has a field that is not aligned")
                 extent = max(extent, place + unpacker.size)
                 fields.append((name, place, unpacker.unpack_from, field.is_offset))
         plan = self._plans[table, at] = (extent, layout.defaults | {NEWER: any(places[layout.slots :])}, fields)

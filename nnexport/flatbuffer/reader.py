@@ -54,6 +54,7 @@ def read_contents(data: Data) -> Contents:
     model = decoder.root()
     if model["version"] != schema.VERSION:
         raise FormatError(f"has schema version {model['version']}, not {schema.VERSION}", fix="convert the model again")
+    decoder.check("Model", model, "description", "metadata_buffer")
     file = _File(decoder, model)
     signatures = decoder.tables("SignatureDef", model["signature_defs"])
     readers = [_SubgraphReader(file, table) for table in decoder.tables("SubGraph", model["subgraphs"])]
@@ -91,6 +92,7 @@ class _File:
         """The parameters, and whether they are all that the table says."""
         if at not in self._quantizations:
             table = self.decoder.table("QuantizationParameters", at)
+            self.decoder.check("QuantizationParameters", table, "min", "max")
             scales = np.frombuffer(self.decoder.vector(table["scale"], 4), "<f4")
             zero_points = np.frombuffer(self.decoder.vector(table["zero_point"], 8), "<i8")
             self.decoder.spend(len(scales) // 8)
@@ -112,7 +114,8 @@ class _File:
         if number < 0:
             raise StructureError(f"no operator has the code {number}")
         custom = name == "CUSTOM"
-        return self.decoder.string(table["custom_code"]) or name if custom else name, custom, table["version"]
+        own_name = self.decoder.string(table["custom_code"])
+        return own_name if custom and own_name else name, custom, table["version"]
 
 
 class _SubgraphReader:
@@ -120,6 +123,7 @@ class _SubgraphReader:
         self.file, self.decoder = file, file.decoder
         self.graph = graph = Graph()
         self.subgraph = Subgraph(graph, {}, {}, {})
+        self.decoder.check("SubGraph", table, "name")
         inputs, outputs = self.decoder.integers(table["inputs"]), self.decoder.integers(table["outputs"])
         stored = self.decoder.tables("Tensor", table["tensors"])
         names = [self.decoder.string(tensor["name"]) for tensor in stored]
@@ -150,6 +154,7 @@ class _SubgraphReader:
 
     def _tensor(self, index: int, table: Table, name: str, claimed: str | None) -> Tensor:
         shape = self.decoder.integers(table["shape"])
+        self.decoder.check("Tensor", table, "shape_signature", "variant_tensors")
         label = name or f"tensor_{index}"
         if len(shape) > MAX_RANK or (shape and min(shape) < 0):
             raise StructureError(f"tensor '{label}' has the impossible shape {list(shape[: MAX_RANK + 1])}")
@@ -186,6 +191,7 @@ class _SubgraphReader:
 
     def _operator(self, table: Table) -> None:
         code, custom, version = _pick(self.file.codes, table["opcode_index"], "operator code")
+        self.decoder.check("Operator", table, "custom_options", "mutating_variable_inputs", "intermediates")
         indices = self.decoder.integers(table["inputs"])
         inputs = [self._input(index) for index in indices if index != -1]
         outputs = [_pick(self.tensors, index, "tensor") for index in self.decoder.integers(table["outputs"])]

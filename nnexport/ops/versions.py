@@ -23,4 +23,4 @@ def known_versions(op: type[Op]) -> range:
     """An op that is not listed above has only the versions that its own description names."""
     from_description = op.versions.values()
     oldest = min(from_description) if DType.FLOAT32 in op.versions else 1
-    return range(oldest, max([_BY_CODE.get(op.code, 1), *from_description]) + 1)
+    return range(oldest, _BY_CODE.get(op.code, max(from_description, default=1)) + 1)

@@ -1,5 +1,6 @@
 """The interpreters behind one interface: stored inputs in, stored outputs out. Each serves one thread at a time."""
 
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ Interpreter = Callable[[Sequence[Array]], list[Array]]
 
 _RESOLVERS = {"builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
 _PACKAGES = {"micro": ("tflite_micro", "tflite-micro"), "tensorflow": ("tensorflow", "'nnexport[tensorflow]'")}
-_FAILURES = (RuntimeError, ValueError, MemoryError)
+_FAILURES = (RuntimeError, ValueError, MemoryError, struct.error)
 
 
 class Program(NamedTuple):

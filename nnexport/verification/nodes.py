@@ -5,7 +5,7 @@ from math import prod
 
 from nnexport import ops
 from nnexport.errors import ShapeError
-from nnexport.graph import Constant, DType, Fixed, Node, Quantization, Shared, Target, Tensor, Unquantized
+from nnexport.graph import Constant, DType, Fixed, Graph, Node, Quantization, Shared, Target, Tensor, Unquantized
 from nnexport.verification.tensors import QUANTIZED, Inspector
 from nnexport.verification.verdict import Remark, Severity
 from nnexport.verification.weighted import weighted_faults
@@ -13,7 +13,7 @@ from nnexport.verification.weighted import weighted_faults
 UNSAFE, WRONG, UNCHECKED = Severity.UNSAFE, Severity.WRONG, Severity.UNCHECKED
 
 
-def judge(node: Node, target: Target, inspector: Inspector, has_placeholders: bool) -> list[Remark]:
+def judge(graph: Graph, node: Node, target: Target, inspector: Inspector, has_placeholders: bool) -> list[Remark]:
     """Later rules take the earlier ones for granted, so they are skipped after a fault that would confuse them."""
     op = node.op
     remarks = list(_tensor_faults(node, inspector))
@@ -25,7 +25,7 @@ def judge(node: Node, target: Target, inspector: Inspector, has_placeholders: bo
         if shapes != stated:
             raise ShapeError(f"its inputs give results of {_shown(shapes)}, but the file states {_shown(stated)}")
     except ShapeError as error:
-        if has_placeholders:
+        if has_placeholders and op.arity[0] <= len(node.inputs) <= op.arity[1]:
             return [*remarks, (UNCHECKED, "its shapes depend on a size that the file leaves open")]
         return [*remarks, (UNSAFE, error.cause)]
     if any(severity is UNSAFE for severity, _ in remarks):
@@ -39,7 +39,7 @@ def judge(node: Node, target: Target, inspector: Inspector, has_placeholders: bo
     if any(severity is UNSAFE for severity, _ in remarks):
         return remarks
     if isinstance(op, ops.WeightedOp):
-        remarks += weighted_faults(op, node, target)
+        remarks += weighted_faults(graph, op, node, target)
     elif node.dtype in QUANTIZED and node.output.quantization:
         remarks += _ratio_faults(node)
     if is_quantized and not is_tolerated:

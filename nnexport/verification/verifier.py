@@ -86,7 +86,7 @@ def _graph_findings(
 ) -> Iterator[Finding]:
     has_placeholders = any(any(stored.open_axes.get(tensor, ())) for tensor in stored.graph.inputs)
     for node in graph.nodes:
-        for severity, message in judge(node, target, inspector, has_placeholders):
+        for severity, message in judge(graph, node, target, inspector, has_placeholders):
             yield Finding(node.name, node.op.code, message, severity)
     if target is not Target.LITERT and len(graph) < len(stored.graph):  # the target still has to run what was folded
         kept = {node.name for node in graph.nodes}

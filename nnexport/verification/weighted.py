@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnexport import ops
-from nnexport.graph import Array, Constant, DType, Node, Quantization, Target, Tensor
+from nnexport.graph import Array, Constant, DType, Graph, Node, Quantization, Target, Tensor
 from nnexport.ops import accumulator
 from nnexport.verification.tensors import QUANTIZED
 from nnexport.verification.verdict import Remark, Severity
@@ -16,7 +16,7 @@ _BIAS_TOLERANCE = 1e-3
 _SATURATED = 1 - 2.0**-24  # of the type's range; a clip that was done in float32 can stop this short
 
 
-def weighted_faults(op: ops.WeightedOp, node: Node, target: Target) -> list[Remark]:
+def weighted_faults(graph: Graph, op: ops.WeightedOp, node: Node, target: Target) -> list[Remark]:
     weights, bias = node.inputs[1], op.bias(node.inputs)
     faults = [*_weight_faults(op, node, target), *_bias_type_faults(op, node, target)]
     before, after, stored = node.operands[0].quantization, node.output.quantization, weights.quantization
@@ -24,7 +24,7 @@ def weighted_faults(op: ops.WeightedOp, node: Node, target: Target) -> list[Rema
         return faults
     steps = stored.scales.astype(np.float64) * before.scale  # what one count of each channel's sum stands for
     if bias:
-        faults += _bias_faults(bias, steps)
+        faults += _bias_faults(bias, steps, is_shared=graph.only_reader(bias) is None)
     return [*faults, *_sum_faults(op, node, target, before, steps / after.scale)]
 
 
@@ -64,7 +64,7 @@ def _bias_type_faults(op: ops.WeightedOp, node: Node, target: Target) -> Iterato
         yield WRONG, f"{target} miscomputes int16 {op.code} with an int32 bias"
 
 
-def _bias_faults(bias: Tensor, steps: Array) -> Iterator[Remark]:
+def _bias_faults(bias: Tensor, steps: Array, is_shared: bool) -> Iterator[Remark]:
     parameters = bias.quantization
     if parameters is None:
         yield WRONG, "the bias has no scale"
@@ -72,7 +72,8 @@ def _bias_faults(bias: Tensor, steps: Array) -> Iterator[Remark]:
         yield WRONG, "the bias has a zero point other than 0"
     else:
         off = np.abs(parameters.scales - steps) > _BIAS_TOLERANCE * steps + 1e-44
-        if off.any():
+        # TensorFlow's converter lets ops of any scale share a bias of zeros, which is harmless.
+        if off.any() and not (is_shared and isinstance(bias, Constant) and not bias.data.any()):
             scales, needed = np.broadcast_arrays(parameters.scales, steps)
             at = int(off.argmax())
             found = f"the bias has the scale {scales[at]:.6g} {_channels(off)}"

@@ -1,0 +1,43 @@
+"""Files that TensorFlow's converter writes must pass as what they are."""
+
+import numpy as np
+import pytest
+
+from nnexport import flatbuffer
+from nnexport.verification import verify
+from tests.flatbuffer.samples import bare_run, to_bytes
+
+
+@pytest.fixture(scope="module")
+def resnet(corpus):
+    import tensorflow as tf
+    import tf_keras
+
+    model = tf_keras.models.load_model(corpus / "models/resnet8_cifar10/model.h5", compile=False)
+    return tf.function(model).get_concrete_function(tf.TensorSpec([None, 32, 32, 3])), model
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("scheme", ["int8", "int16", "dynamic", "float16"])
+def test_the_converters_resnet_passes(corpus, resnet, scheme):
+    import tensorflow as tf
+
+    records = np.load(corpus / "models/resnet8_cifar10/calib.npz")["x"][:8, None].astype(np.float32)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([resnet[0]])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if scheme.startswith("int"):
+        converter.representative_dataset = lambda: ([record] for record in records)
+    if scheme == "int16":
+        converter.target_spec.supported_ops = [
+            tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+        ]
+    if scheme == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    data = converter.convert()
+
+    verdict = verify(data, expect=scheme)
+    assert (verdict.faults, verdict.unchecked) == ((), ())
+    assert not verify(data, expect="int16" if scheme == "int8" else "int8").passed
+    rewritten = to_bytes(flatbuffer.read(data))
+    assert len(rewritten) < len(data)
+    np.testing.assert_array_equal(bare_run(rewritten, records[0]), bare_run(data, records[0]))
