@@ -1,6 +1,5 @@
 """Evens out the channels of each activation, so that one scale suits them all. The rewrite is exact in float."""
 
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -12,20 +11,39 @@ from nnexport.quantization.calibration import Extremes
 from nnexport.quantization.channels import UNSCALED, channel_classes
 
 SUFFIX = ":balanced"
-P = dict(alpha=0.8, floor=1e-3)
+P = dict(alpha=0.8, floor=1e-3, va=0.3, ga=0.8)
 
 
-def choose_factors(graph: Graph, extremes: Mapping[Tensor, Extremes], pinned: Collection[Tensor]) -> dict[Tensor, Array]:
-    """What to divide each channel by. No factor is above 1, and no channel grows past its tensor's widest."""
-    classes = channel_classes(graph, pinned)
-    needs = np.zeros(1 + max((int(labels.max()) for labels in classes.values()), default=0), np.float32)
-    for tensor, labels in classes.items():
-        reach = np.maximum(-extremes[tensor].low, extremes[tensor].high)
-        if reach.max() > 0:
-            np.maximum.at(needs, labels, reach / reach.max())
-    factors = np.maximum(needs, P["floor"]) ** P["alpha"]
-    factors[UNSCALED] = 1
-    return {tensor: factors[labels] for tensor, labels in classes.items() if (factors[labels] != 1).any()}
+def factors_by_range(classes: Mapping[Tensor, Array], extremes: Mapping[Tensor, Extremes]) -> Array:
+    """For each class, a factor that brings its channels nearer to their tensors' widest, and never past it."""
+    factors = np.ones(1 + max((int(labels.max()) for labels in classes.values()), default=0))
+    for turn, members in enumerate(turns(classes)):
+        needs = np.zeros_like(factors)
+        spatial = np.zeros(len(factors), bool)
+        for tensor, labels in classes.items():
+            reach = np.maximum(-extremes[tensor].low, extremes[tensor].high) / factors[labels].prod(axis=0)
+            for row in labels:
+                if reach.max() > 0:
+                    np.maximum.at(needs, row, reach / reach.max())
+                spatial[row] |= tensor.size > 4 * len(row)
+        factors[members] = (np.maximum(needs, P["floor"]) ** np.where(spatial, P["ga"] if turn else P["alpha"], P["va"]))[members]
+    return factors
+
+
+def tensor_factors(classes: Mapping[Tensor, Array], factors: Array) -> dict[Tensor, Array]:
+    """What to divide each channel by, for the tensors that change at all."""
+    products = {tensor: factors[labels].prod(axis=0).astype(np.float32) for tensor, labels in classes.items()}
+    return {tensor: product for tensor, product in products.items() if (product != 1).any()}
+
+
+def turns(classes: Mapping[Tensor, Array]) -> list[Array]:
+    """The classes in sets that can be chosen together, since no tensor's factor has two terms from one set."""
+    last_term = np.full(1 + max((int(labels.max()) for labels in classes.values()), default=0), -1)
+    for labels in classes.values():
+        for term, row in enumerate(labels):
+            np.maximum.at(last_term, row, term)
+    last_term[UNSCALED] = -1
+    return [np.flatnonzero(last_term == term) for term in range(last_term.max() + 1)]
 
 
 def rescale(graph: Graph, factors: Mapping[Tensor, Array]) -> dict[Tensor, Tensor]:

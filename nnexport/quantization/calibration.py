@@ -24,6 +24,9 @@ class Extremes(NamedTuple):
     def overall(self) -> Interval:
         return Interval(float(self.low.min(initial=0)), float(self.high.max(initial=0)))
 
+    def hull(self, other: "Extremes") -> "Extremes":
+        return Extremes(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
     def clipped(self, bounds: Interval) -> "Extremes":
         return Extremes(np.maximum(self.low, min(bounds.low, 0)), np.minimum(self.high, max(bounds.high, 0)))
 

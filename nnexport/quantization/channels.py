@@ -10,17 +10,21 @@ from nnexport.quantization.calibration import by_channel
 from nnexport.quantization.plan import capped_node
 
 UNSCALED = 0  # the class of channels whose factor has to stay 1
+_MOST_TERMS = 3
 
 
 def channel_classes(graph: Graph, pinned: Collection[Tensor]) -> dict[Tensor, Array]:
-    """For each activation, the class of each channel. Any positive factor for each class leaves the outputs exact."""
+    """Classes as (terms, channels) for each activation that has any. A channel's factor is the product of its terms'.
+
+    Any positive factor for each class leaves the outputs exact. Terms after the first come from gates.
+    """
     classes = _Classes(graph)
     for node in graph.nodes:
         classes.visit(node)
     for tensor in (*graph.outputs, *pinned):
-        classes.pin(tensor)
+        classes.pin(classes.of(tensor))
     roots = np.array([classes.root(label) for label in range(len(classes.parents))])
-    return {tensor: roots[labels] for tensor, labels in classes.labels.items()}
+    return {tensor: roots[labels] for tensor, labels in classes.labels.items() if roots[labels].any()}
 
 
 class _Classes:
@@ -32,11 +36,12 @@ class _Classes:
         self.labels: dict[Tensor, Array] = {}
 
     def of(self, tensor: Tensor) -> Array:
-        return self.labels.get(tensor, np.zeros(tensor.shape[-1:] or 1, np.int64))
+        return self.labels.get(tensor, np.zeros((1, _width(tensor)), np.int64))
 
     def root(self, label: int) -> int:
-        while (parent := self.parents[label]) != label:
-            self.parents[label] = label = self.parents[parent]
+        while self.parents[label] != label:
+            self.parents[label] = self.parents[self.parents[label]]
+            label = self.parents[label]
         return label
 
     def tie(self, first: Array, second: Array) -> None:
@@ -46,28 +51,24 @@ class _Classes:
             low, high = sorted(map(self.root, pair))
             self.parents[high] = low
 
-    def pin(self, tensor: Tensor) -> None:
-        self.tie(self.of(tensor), np.array(UNSCALED))
+    def pin(self, labels: Array) -> None:
+        self.tie(labels, np.array(UNSCALED))
 
     def visit(self, node: Node) -> None:
         rule = node.op.channel_rule(node) if node.dtype is DType.FLOAT32 else Channels.BLOCKS
         variables = [tensor for tensor in node.operands if not isinstance(tensor, Constant)]
         if rule is Channels.ABSORBS and self._owns_weights(node):
             self._absorb(node)
-        elif rule is Channels.MULTIPLIES and len(variables) == 2:
-            data, gate = sorted(variables, key=self._gate_likeness)
-            self.pin(gate)
-            self._keep(node, [data])
-        elif rule in (Channels.KEEPS, Channels.MULTIPLIES) and variables:
+        elif rule is Channels.MULTIPLIES and len(set(variables)) == 2:
+            self._multiply(node)
+        elif (rule is Channels.KEEPS and variables) or (rule is Channels.MULTIPLIES and len(variables) == 1):
             self._keep(node, variables)
-        elif rule is Channels.MOVES and variables == node.operands:
-            self._move(node)
-        else:
+        elif not (rule is Channels.MOVES and variables == node.operands and self._move(node)):
             for tensor in node.inputs:
                 if tensor in self.labels:
-                    self.pin(tensor)
+                    self.pin(self.labels[tensor])
         if isinstance(node.op, ops.Fusing) and node.op.fused_activation_function > ops.Activation.RELU:
-            self.pin(node.output)
+            self.pin(self.of(node.output))
 
     def _owns_weights(self, node: Node) -> bool:
         """Shared weights would have to be copied for each use."""
@@ -75,36 +76,47 @@ class _Classes:
         return constants is not None and self.graph.only_reader(node.inputs[1]) is node
 
     def _absorb(self, node: Node) -> None:
-        data, weights = node.operands[0], node.inputs[1]
-        if isinstance(node.op, ops.FullyConnected) and weights.shape[1] % (data.shape[-1:] or (1,))[0]:
-            self.pin(data)  # its rows do not line up with the channels
+        data = node.operands[0]
+        if isinstance(node.op, ops.FullyConnected) and node.inputs[1].shape[1] % _width(data):
+            self.pin(self.of(data))  # its rows do not line up with the channels
         start = len(self.parents)
-        self.parents += range(start, start + node.output.shape[-1])
-        self.labels[node.output] = np.arange(start, len(self.parents))
+        self.parents += range(start, start + _width(node.output))
+        self.labels[node.output] = np.arange(start, len(self.parents))[None]
 
-    def _gate_likeness(self, tensor: Tensor) -> tuple[bool, int, bool]:
-        producer = self.graph.producer(tensor)
-        capped = producer is not None and capped_node(self.graph, producer) is not None
-        return not self.of(tensor).any(), -tensor.size, capped
+    def _multiply(self, node: Node) -> None:
+        def gate_likeness(tensor: Tensor) -> tuple[bool, int, bool]:
+            producer = self.graph.producer(tensor)
+            return not self.of(tensor).any(), -tensor.size, bool(producer and capped_node(self.graph, producer))
+
+        terms = [row for tensor in sorted(node.operands, key=gate_likeness) for row in self.of(tensor)]
+        labels = np.stack([np.broadcast_to(row, _width(node.output)) for row in terms])
+        self.pin(labels[_MOST_TERMS:])
+        self.labels[node.output] = labels[:_MOST_TERMS]
 
     def _keep(self, node: Node, operands: list[Tensor]) -> None:
-        labels = np.broadcast_to(self.of(operands[0]), node.output.shape[-1:] or 1)
-        for other in operands[1:]:
-            self.tie(labels, self.of(other))
-        self.labels[node.output] = labels
+        labels = self.of(operands[0])
+        for other in map(self.of, operands[1:]):
+            self.pin(labels[1:])
+            self.pin(other[1:])
+            self.tie(labels[0], other[0])
+        self.labels[node.output] = np.broadcast_to(labels, (len(labels), _width(node.output)))
 
-    def _move(self, node: Node) -> None:
-        """Run the op on the labels themselves, and see which of them meet in each channel of the results."""
+    def _move(self, node: Node) -> bool:
+        """Run the op on the channels' numbers, to see whether each channel of the results comes from just one."""
         operands = node.operands
-        if not any(self.of(tensor).any() for tensor in operands):
-            return
-        values = [
-            tensor.data if isinstance(tensor, Constant) else np.broadcast_to(self.of(tensor), tensor.shape or 1)
-            for tensor in node.inputs
-        ]
-        moved = node.op.compute(*values) if all(tensor.rank for tensor in operands) else None
-        if moved is None or not all((by_channel(labels) == by_channel(labels)[:1]).all() for labels in moved):
-            for tensor in operands:
-                self.pin(tensor)
-        else:
-            self.labels.update({tensor: by_channel(labels)[0].copy() for tensor, labels in zip(node.outputs, moved)})
+        if not any(tensor in self.labels for tensor in operands) or not all(tensor.rank for tensor in operands):
+            return False
+        numbers = dict(zip(operands, np.split(np.arange(sum(map(_width, operands))), np.cumsum([*map(_width, operands)]))))
+        moved = node.op.compute(
+            *(t.data if isinstance(t, Constant) else np.broadcast_to(numbers[t], t.shape) for t in node.inputs)
+        )
+        if moved is None or not all((by_channel(sources) == by_channel(sources)[:1]).all() for sources in moved):
+            return False
+        depth = max(len(self.of(tensor)) for tensor in operands)
+        joined = np.hstack([np.pad(labels, [(0, depth - len(labels)), (0, 0)]) for labels in map(self.of, operands)])
+        self.labels.update({tensor: joined[:, by_channel(sources)[0]] for tensor, sources in zip(node.outputs, moved)})
+        return True
+
+
+def _width(tensor: Tensor) -> int:
+    return tensor.shape[-1] if tensor.shape else 1

@@ -62,11 +62,29 @@ def open_relu6(graph: Graph, node: Node) -> bool:
         node.op = node.op.replace(fused_activation_function=_RELU)
     else:
         return False
+    gain = _absorb_gain(graph, node)
     capped, uncapped = node.output, replace(node.output)
     graph.rewire(node, outputs=[uncapped])
-    result = Emitter(graph, f"{capped.name}:capped", node.layers).add(ops.Minimum(), uncapped, 6.0)
+    result = Emitter(graph, f"{capped.name}:capped", node.layers).add(ops.Minimum(), uncapped, 6 * gain)
     graph.replace_reads(capped, result)
     return True
+
+
+def _absorb_gain(graph: Graph, node: Node) -> float:
+    """Move the 1/6 that ends a hard sigmoid into the weights, now that the cap can move with it."""
+    constants = node.op.constants(node) if isinstance(node.op, ops.WeightedOp) else None
+    reader = graph.only_reader(node.output)
+    if not (constants and reader and reader.op == ops.Mul() and graph.only_reader(node.inputs[1]) is node):
+        return 1
+    gains = [float(t.data.item()) for t in reader.inputs if isinstance(t, Constant) and t.size == 1]
+    if not gains or gains[0] <= 0 or reader.output.shape != node.output.shape or reader.output in graph.outputs:
+        return 1
+    assert isinstance(node.op, ops.WeightedOp)
+    weights, bias = (Constant.of(values * np.float32(gains[0])) for values in constants)
+    graph.remove(reader)
+    graph.rewire(node, inputs=node.op.with_constants(node, weights, bias), outputs=reader.outputs)
+    node.layers = tuple(dict.fromkeys(node.layers + reader.layers))
+    return gains[0]
 
 
 def drop_idle_gate(graph: Graph, node: Node) -> bool:
@@ -78,7 +96,7 @@ def drop_idle_gate(graph: Graph, node: Node) -> bool:
 
 
 def apply(graph: Graph, rewrite: Callable[[Graph, Node], bool], wanted: Callable[[Node], bool]) -> bool:
-    done = [rewrite(graph, node) for node in graph.nodes if node.dtype is DType.FLOAT32 and wanted(node)]
+    done = [rewrite(graph, node) for node in graph.nodes if node in graph and node.dtype is DType.FLOAT32 and wanted(node)]
     return any(done)
 
 

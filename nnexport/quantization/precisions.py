@@ -38,18 +38,19 @@ class Precisions:
             return wanted._replace(weights=DType.INT8)
         return wanted
 
-    def plan(self, graph: Graph) -> Plan:
-        """What the user asked for, before any search."""
+    def plan(self, graph: Graph, replay: bool = True) -> Plan:
+        """What the user asked for, before any search; with `replay`, also what a stored search found."""
         recipe, nodes = self.recipe, plannable(graph)
+        stored = recipe.config.solved if replay else {}
         chosen = {node.name: self.of(node) for node in nodes}
         with place(recipe.config.path):
-            for name in recipe.config.solved.keys() - chosen.keys():
+            for name in sorted(stored.keys() - chosen.keys()):
                 raise UsageError(
                     f"no op is called '{name}' ({suggest(name, chosen)})",
                     fix="use the model, data and target that the solver had",
                 )
         for node in nodes:
-            if solved := recipe.config.solved.get(node.name):
+            if solved := stored.get(node.name):
                 chosen[node.name] = self._replayed(node, solved)
             if fault := self._unsupported(node, chosen[node.name]):
                 raise NotSupportedError(f"layer {node}: {fault}", fix="choose another scheme, weight type or target")

@@ -3,52 +3,100 @@
 from nnexport import passes
 from nnexport.datasets import Dataset
 from nnexport.errors import DataError
-from nnexport.graph import Graph, Tensor
-from nnexport.quantization.calibration import Feed
+from nnexport.graph import Graph
+from nnexport.quantization.balance import factors_by_range, tensor_factors
+from nnexport.quantization.calibration import Feed, activations
+from nnexport.quantization.channels import channel_classes
 from nnexport.quantization.fitting import fit_weights
+from nnexport.quantization.hazards import warn_of_hazards
+from nnexport.quantization.importance import measure_importance
 from nnexport.quantization.indices import make_indices_integer
-from nnexport.quantization.interval import Range
+from nnexport.quantization.judging import Judge
 from nnexport.quantization.overrides import Pins
 from nnexport.quantization.plan import Plan
 from nnexport.quantization.precisions import Precisions
-from nnexport.quantization.preparation import legalize, prepare
-from nnexport.quantization.ranges import choose_ranges
+from nnexport.quantization.preparation import Prepared, legalize, prepare
+from nnexport.quantization.ranges import Calibrated, settle
 from nnexport.quantization.recipe import Recipe
 from nnexport.quantization.rewrite import quantize
+from nnexport.quantization.tuning import Tuning, range_leaders, tune
 
-_MOST_SAMPLED = 256
-_SAMPLE_BYTES = 256 << 20
+_MOST_FITTED = 256  # feeds
+_FITTED_BYTES = 256 << 20
+_MOST_WEIGHED = 128
+_WEIGHED_VALUES = 40_000_000
+_VALUES_PER_OP = 4_000  # what an op's overhead is worth
+_MOST_JUDGED = 64
+_CLEAR_WIN = 0.8  # a few records are noisy, so the plainer method must do this much better to be preferred
 
 
 class Quantizer:
+    """With full effort, each method is fitted on four fifths of the data and kept only if the rest bears it out."""
+
     def __init__(self, source: Graph, recipe: Recipe, data: Dataset | None) -> None:
-        scheme = recipe.scheme
         self.recipe = recipe
-        self.graph = graph = source.copy()  # float, and equivalent to the source
         self.overrides = recipe.overrides(source)
-        self.precisions = Precisions(recipe, Pins(source, scheme, self.overrides))
+        self.precisions = Precisions(recipe, Pins(source, recipe.scheme, self.overrides))
         self.notes = list(recipe.config.notes)
-        self.ranges: dict[Tensor, Range] = {}
-        self.sample: list[Feed] = []  # the records that searching and fitting use
-        if not scheme.needs_data:
+        self._sample: list[Feed] = []
+        self._judge: Judge | None = None
+        graph = source.copy()
+        if not recipe.scheme.needs_data:
             legalize(graph, self.precisions)
+            self.calibrated = Calibrated(graph, {}, {})
         elif data is None:
-            raise DataError(f"the scheme {scheme.name} needs calibration data", fix="give it with --data")
+            raise DataError(f"the scheme {recipe.scheme.name} needs calibration data", fix="give it with --data")
         else:
             self.notes += [f"input '{name}' holds indices, so it is int32" for name in make_indices_integer(graph)]
-            prepared = prepare(graph, self.precisions, data)
-            if scheme.calibration.effort == "full" or scheme.calibration.ranges == "mse":
-                self.sample = list(data.sample(_sample_size(graph) * data.batch).feeds())
-            self.ranges = choose_ranges(prepared, scheme.calibration, data, self.sample)
-        self.plan = self.precisions.plan(graph)
+            self.calibrated = self._calibrate(prepare(graph, self.precisions, data), data)
+        self.plan = self.precisions.plan(self.graph)
+
+    @property
+    def graph(self) -> Graph:
+        """The float graph whose nodes a plan names."""
+        return self.calibrated.graph
 
     def build(self, plan: Plan) -> Graph:
-        quantized = quantize(self.graph, self.ranges, plan)
-        if self.sample and self.recipe.scheme.calibration.effort == "full":
-            fit_weights(self.graph, quantized, self.sample)
-        return quantized.graph
+        quantized = quantize(self.graph, self.calibrated.ranges, plan)
+        if self._judge is None:
+            return quantized.graph
+        nearest = quantized.graph.copy()
+        fit_weights(self.graph, quantized, self._sample)
+        return nearest if self._judge(nearest) < _CLEAR_WIN * self._judge(quantized.graph) else quantized.graph
+
+    def warn_of_hazards(self, plan: Plan) -> None:
+        warn_of_hazards(self.calibrated, plan)
+
+    def _calibrate(self, prepared: Prepared, data: Dataset) -> Calibrated:
+        props, graph = self.recipe.scheme.calibration, prepared.graph
+        classes = channel_classes(graph, prepared.stated) if props.balance else {}
+        fitted, judged = data.split() if props.effort == "full" else (data, None)
+        seen = prepared.extremes(fitted)
+        if judged is None:
+            return settle(prepared, seen, Tuning(tensor_factors(classes, factors_by_range(classes, seen)), {}), props, data)
+
+        peak = max(passes.memory_profile(graph), default=1)
+        self._sample = list(fitted.sample(_count(_FITTED_BYTES / peak, _MOST_FITTED) * data.batch).feeds())
+        self._judge = Judge(graph, judged.sample(_MOST_JUDGED))
+        if props.ranges == "auto":
+            work = sum(tensor.size + _VALUES_PER_OP for tensor in activations(graph))
+            weighed = self._sample[: _count(_WEIGHED_VALUES / work, _MOST_WEIGHED)]
+            importance = measure_importance(graph, seen, weighed, range_leaders(graph))
+            tuning = tune(prepared, classes, seen, importance, fitted.feed_count)
+        else:
+            tuning = Tuning(tensor_factors(classes, factors_by_range(classes, seen)), {})
+        plain = Tuning({}, {})
+        errors = [self._error(settle(prepared, seen, choice, props, fitted)) for choice in (plain, tuning)]
+        if errors[0] < _CLEAR_WIN * errors[1]:
+            tuning = plain
+        rest = prepared.extremes(judged)
+        return settle(prepared, {tensor: seen[tensor].hull(rest[tensor]) for tensor in seen}, tuning, props, data)
+
+    def _error(self, calibrated: Calibrated) -> float:
+        assert self._judge
+        plan = self.precisions.plan(calibrated.graph, replay=False)
+        return self._judge(quantize(calibrated.graph, calibrated.ranges, plan).graph)
 
 
-def _sample_size(graph: Graph) -> int:
-    """Fitting holds the activations that are live at one op, for every sampled record."""
-    return max(8, min(_MOST_SAMPLED, _SAMPLE_BYTES // max(passes.memory_profile(graph), default=1)))
+def _count(affordable: float, most: int) -> int:
+    return max(4, min(most, int(affordable)))

@@ -1,14 +1,18 @@
 """Range methods: from what was observed to the interval that each activation's scale covers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from nnexport import progress
 from nnexport.datasets import Dataset
-from nnexport.graph import Array, Tensor
-from nnexport.quantization.calibration import Feed, observe
-from nnexport.quantization.interval import EVERYTHING, Interval, Range
+from nnexport.graph import Array, Graph, Tensor
+from nnexport.quantization import gates
+from nnexport.quantization.balance import rescale
+from nnexport.quantization.tuning import Tuning
+from nnexport.quantization.calibration import Extremes, activations, observe
+from nnexport.quantization.interval import Interval, Range
 from nnexport.quantization.preparation import Prepared
 from nnexport.quantization.saturation import cap_interval
 from nnexport.schemes import CalibrationProps
@@ -18,33 +22,45 @@ _BINS = 1024
 _CLIPS = np.linspace(1, 0.2, 17)
 
 
-def choose_ranges(prepared: Prepared, props: CalibrationProps, data: Dataset, sample: Sequence[Feed]) -> dict[Tensor, Range]:
-    graph = prepared.graph
-    full = {tensor: extremes.overall for tensor, extremes in prepared.extremes.items()}
-    narrow = wide = full
+class Calibrated(NamedTuple):
+    graph: Graph  # float, and equivalent to the source
+    extremes: dict[Tensor, Extremes]
+    ranges: dict[Tensor, Range]
+
+
+def settle(
+    prepared: Prepared, extremes: Mapping[Tensor, Extremes], tuning: Tuning, props: CalibrationProps, data: Dataset
+) -> Calibrated:
+    """A copy of the graph with the tuning's factors in it, and a range for each activation by the user's method."""
+    graph = prepared.graph.copy()
+    renamed = rescale(graph, tuning.factors)
+    gates.apply(graph, gates.drop_idle_gate, lambda node: node.output not in prepared.stated)
+    balanced = {
+        renamed.get(tensor, tensor): Extremes(*(side / tuning.factors.get(tensor, 1) for side in found))
+        for tensor, found in extremes.items()
+    }
+    narrow = wide = full = {tensor: balanced[tensor].overall for tensor in activations(graph)}
     if props.ranges in ("percentile", "moving_average"):
-        found = _from_record_extremes(prepared, props, data)
+        found = _from_record_extremes(graph, props, data)
         narrow = wide = {tensor: interval.clipped(full[tensor]) for tensor, interval in found.items()}
     elif props.ranges == "mse":
-        narrow = least_squares_intervals(prepared, sample)
+        narrow = _least_squares(graph, full, data)
     elif props.ranges == "auto":
-        wide = {tensor: interval.times(_HEADROOM) for tensor, interval in full.items()}
-    limits = {}
+        narrow = full | {renamed.get(tensor, tensor): interval for tensor, interval in tuning.intervals.items()}
+        wide = {tensor: interval.times(_HEADROOM).hull(narrow[tensor]) for tensor, interval in full.items()}
+    ranges = {tensor: Range(narrow[tensor], wide[tensor]) for tensor in full}
     for node in graph.nodes:
-        if interval := cap_interval(graph, node, prepared.extremes):
-            limits[node.inputs[0]] = limits[node.output] = interval
-    ranges = {
-        tensor: Range(*(side[tensor].clipped(limits.get(tensor, EVERYTHING)) for side in (narrow, wide)))
-        for tensor in narrow
-    }
-    return ranges | {tensor: Range(interval, interval, pinned=True) for tensor, interval in prepared.stated.items()}
+        if cap := cap_interval(graph, node, balanced):
+            capped = ranges[node.output]
+            ranges[node.inputs[0]] = ranges[node.output] = Range(capped.narrow.clipped(cap), capped.wide.clipped(cap))
+    ranges |= {tensor: Range(interval, interval, pinned=True) for tensor, interval in prepared.stated.items()}
+    return Calibrated(graph, balanced, ranges)
 
 
-def least_squares_intervals(prepared: Prepared, sample: Sequence[Feed]) -> dict[Tensor, Interval]:
+def _least_squares(graph: Graph, full: Mapping[Tensor, Interval], data: Dataset) -> dict[Tensor, Interval]:
     """For each tensor, the interval whose clipping and 8-bit rounding errors have the least sum of squares."""
-    full = {tensor: extremes.overall for tensor, extremes in prepared.extremes.items()}
     counts = {tensor: np.zeros(_BINS) for tensor in full}
-    for values in observe(prepared.graph, progress.track(sample, "choosing ranges", len(sample))):
+    for values in observe(graph, progress.track(data.feeds(), "choosing ranges", data.feed_count)):
         for tensor, value in values.items():
             if full[tensor].width:
                 low, high = full[tensor]
@@ -62,11 +78,11 @@ def _best_clip(full: Interval, counts: Array) -> Interval:
     return Interval(float(lows[low, 0]), float(highs[high, 0]))
 
 
-def _from_record_extremes(prepared: Prepared, props: CalibrationProps, data: Dataset) -> dict[Tensor, Interval]:
+def _from_record_extremes(graph: Graph, props: CalibrationProps, data: Dataset) -> dict[Tensor, Interval]:
     """ONE's methods, which reduce the lists of each record's least and greatest value."""
     tensors: list[Tensor] = []
     records = []
-    for values in observe(prepared.graph, progress.track(data.feeds(), "choosing ranges", data.feed_count)):
+    for values in observe(graph, progress.track(data.feeds(), "choosing ranges", data.feed_count)):
         tensors = list(values)
         records.append(np.array([(value.min(), value.max()) for value in values.values()], np.float32))
     minima, maxima = np.moveaxis(np.array(records, np.float64), -1, 0)

@@ -1,0 +1,83 @@
+"""Measures, for each channel of each activation, how much rounding it and clipping it would move the outputs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nnexport import progress
+from nnexport.graph import Array, Graph, Tensor
+from nnexport.quantization.calibration import Extremes, Feed, by_channel, observe
+from nnexport.quantization.gradients import Gradients
+
+BINS = 32  # on each side of zero, up to the channel's extreme
+
+# How far the middle of each bin lies beyond each bin edge, as a share of the extreme.
+_EXCESS = np.maximum(np.arange(BINS)[:, None] + 0.5 - np.arange(BINS + 1), 0).astype(np.float32) / BINS
+
+
+class Importance:
+    """Sums over records for one tensor, with an entry for each channel. Side 0 is below zero, side 1 above."""
+
+    def __init__(self, tensor: Tensor, extremes: Extremes) -> None:
+        channels = len(extremes.low)
+        self.records = 0
+        self.positions = tensor.size // channels
+        self.reach = np.stack([-extremes.low, extremes.high])
+        self.energy = np.zeros(channels)  # the mean square of the values
+        self.effect = np.zeros(channels)  # squared gradients, summed over positions
+        self.live_effect = np.zeros(channels)  # the same without the zeros, which are stored exactly
+        self.live_records = np.zeros(channels)
+        self._counts = np.zeros((channels, 2 * BINS + 1))
+        self._clipping = np.zeros((2, channels, BINS + 1))
+        self._bins_per_unit = np.float32(BINS) / np.maximum(self.reach, np.float32(1e-20))
+        self._zero_bins = np.arange(channels) * (2 * BINS + 1) + BINS
+
+    def add(self, values: Array, gradients: Array | None, with_clipping: bool) -> None:
+        x = by_channel(values)
+        self.records += 1
+        self.energy += np.einsum("pc,pc->c", x, x) / len(x)
+        if gradients is None:
+            return
+        g, live = by_channel(gradients), x != 0
+        self.effect += np.einsum("pc,pc->c", g, g)
+        self.live_effect += np.einsum("pc,pc->c", g * live, g)
+        self.live_records += live.any(axis=0)
+        if with_clipping:
+            self._add_clipping(x, g)
+
+    def clipping(self) -> tuple[Array, Array]:
+        """For clipping at each bin edge, as (side, channel, edge): the squared change of the outputs, and of the values."""
+        squares = np.stack([side @ np.square(_EXCESS) for side in _sides(self._counts)])
+        per_record = np.square(self.reach, dtype=np.float64)[:, :, None] / self.records
+        return self._clipping * per_record, squares * per_record
+
+    def _add_clipping(self, x: Array, g: Array) -> None:
+        below, above = self._bins_per_unit
+        bins = np.ceil(np.maximum(x, 0) * above)
+        if self.reach[0].any():
+            bins += np.floor(np.minimum(x, 0) * below)
+        cells = (bins.clip(-BINS, BINS).astype(np.intp) + self._zero_bins).reshape(-1)
+        self._counts += np.bincount(cells, minlength=self._counts.size).reshape(self._counts.shape)
+        # Clipping errors all have one sign, so within a record their effects add up before they are squared.
+        summed = np.bincount(cells, g.reshape(-1), self._counts.size).astype(np.float32).reshape(self._counts.shape)
+        for total, side, reach in zip(self._clipping, _sides(summed), self.reach):
+            if reach.any():
+                total += np.square(side @ _EXCESS)
+
+
+def measure_importance(
+    graph: Graph, extremes: Mapping[Tensor, Extremes], feeds: Sequence[Feed], leaders: Mapping[Tensor, Tensor]
+) -> dict[Tensor, Importance]:
+    found = {tensor: Importance(tensor, extremes[tensor]) for tensor in extremes}
+    backward = Gradients(graph)
+    for values in observe(graph, progress.track(feeds, "weighing channels", len(feeds))):
+        with np.errstate(all="ignore"):
+            gradients = backward.of(values)
+            for tensor, importance in found.items():
+                importance.add(values[tensor], gradients.get(tensor), with_clipping=tensor not in leaders)
+    return found
+
+
+def _sides(bins: Array) -> tuple[Array, Array]:
+    """Both run outwards from zero."""
+    return np.ascontiguousarray(bins[:, BINS - 1 :: -1]), bins[:, BINS + 1 :]
