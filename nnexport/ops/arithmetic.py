@@ -34,6 +34,11 @@ class Binary(Elementwise):
         left, right = inputs
         return [left.shape if left.shape == right.shape else broadcast([left.shape, right.shape])]
 
+    def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        both_grow = all(operand.shape != node.output.shape for operand in node.inputs)
+        is_beyond = target is Target.ETHOS_U and node.output.rank > 4 and both_grow
+        return "more than 4 axes where both operands broadcast" if is_beyond else None
+
     def compute(self, *inputs: Array) -> list[Array]:
         result = self.function(*inputs)
         if isinstance(self, Fusing) and self.fused_activation_function:
@@ -57,7 +62,7 @@ class Additive(Binary, Fusing):
 
     def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
         skips_clamp = target is Target.MICRO and dtype is DType.INT32 and self.fused_activation_function
-        return "a fused activation" if skips_clamp else None
+        return "a fused activation" if skips_clamp else super().limitation(node, target, dtype)
 
 
 class Add(Additive, code="ADD", options="AddOptions"):
@@ -127,7 +132,7 @@ class SquaredDifference(Binary, code="SQUARED_DIFFERENCE", options="SquaredDiffe
         return [np.asarray(np.square(inputs[0] - inputs[1]))]
 
     def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
-        return [Ratio((operand, operand), 0.0, 2.0**-8 if dtype is DType.INT16 else 2.0**7) for operand in node.inputs]
+        return [Ratio((operand, operand), 0.0, 2.0**-12 if dtype is DType.INT16 else 2.0**6) for operand in node.inputs]
 
 
 class Pow(Binary, code="POW", options="PowOptions"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnexport.graph import Array, DType, Kernels, Node, Op, Ratio, Target, Tensor
+from nnexport.graph import Array, Constant, DType, Kernels, Node, Op, Ratio, Target, Tensor
 from nnexport.ops.base import QUANTIZED, rescaling
 
 # The result types that QUANTIZE offers for each input type.
@@ -53,8 +53,13 @@ class Dequantize(Op, code="DEQUANTIZE", options="DequantizeOptions"):
     def result_dtype(self, inputs: Sequence[Tensor]) -> DType:
         return DType.FLOAT32
 
+    def tolerates(self, node: Node, target: Target) -> bool:
+        return target is Target.LITERT and node.dtype is DType.INT4 and isinstance(node.inputs[0], Constant)
+
     def version(self, node: Node) -> int:
         quantization = node.inputs[0].quantization
+        if node.dtype is DType.INT4:
+            return 6
         if quantization and quantization.per_channel:
             return 5
         return {DType.INT8: 2, DType.INT16: 3, DType.FLOAT16: 3}.get(node.dtype, 1)

@@ -13,6 +13,7 @@ class Reshape(Movement, code="RESHAPE", options="ReshapeOptions"):
     new_shape: tuple[int, ...] = ()  # old files give the shape here rather than as the second input
     arity = (1, 2)
     parameter_inputs = (1,)
+    kernels = Movement.kernels._replace(ethos_u="i8 i16 i32")
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         wanted = integers(inputs[1]) if len(inputs) == 2 else list(self.new_shape)
@@ -111,3 +112,8 @@ class Fill(Op, code="FILL", options="FillOptions"):
 
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.broadcast_to(inputs[1].reshape(()), inputs[0].reshape(-1).tolist())]
+
+    def tolerates(self, node: Node, target: Target) -> bool:
+        value, result = node.inputs[1], node.output
+        copies = value.dtype is result.dtype and value.quantization == result.quantization
+        return copies and ((value.dtype is DType.INT8 and target is Target.MICRO) or target is Target.LITERT)

@@ -36,7 +36,7 @@ def legalize(
     changed = False
     for node in graph.nodes:
         needs = Needs(target, tuple(dtypes(node)), max_op_versions or {})
-        if node not in graph or needs.are_met(node):
+        if node not in graph or needs.are_met(graph, node):
             continue
         with np.errstate(all="ignore"):
             expanded = is_plain(node) and Builder(graph, node, needs, EXPANSIONS, ranges).expand(node)

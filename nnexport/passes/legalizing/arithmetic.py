@@ -58,6 +58,17 @@ def _reciprocal(build: Builder, x: Tensor) -> Tensor:
     return build.times(sign, magnitude)
 
 
+@expands(ops.Div)
+def divide_by_pieces(build: Builder, node: Node, op: ops.Div) -> Tensor | None:
+    """For uint8, which has no RSQRT."""
+    x, divisor = node.inputs
+    bounds = build.range_of(divisor)
+    if not bounds or bounds[0] <= 0 <= bounds[1] or not build.needs.is_integer or not is_float(node):
+        return None
+    inverse = approximate(build, divisor, np.reciprocal, *bounds)
+    return inverse and build.times(x, inverse, op.fused_activation_function)
+
+
 def _exponent(node: Node) -> float | None:
     exponent = node.inputs[1]
     if not isinstance(exponent, Constant) or node.inputs[0].size != node.output.size or not is_float(node):
@@ -116,7 +127,11 @@ def power_by_logarithm(build: Builder, node: Node, op: Op) -> Tensor | None:
     is_fractional = isinstance(exponent, Constant) and bool((exponent.data % 1).all())
     if not is_float(node) or not (is_fractional or (bounds and bounds[0] > 0)):
         return None
-    return build.add(ops.Exp(), build.times(build.add(ops.Log(), x), exponent))
+    logarithm = build.times(build.add(ops.Log(), x), exponent)
+    if bounds and bounds[0] > 0 and (exponents := build.range_of(exponent)):
+        corners = np.outer(np.log(bounds), exponents)
+        build.bounds[logarithm] = (corners.min(), corners.max())
+    return build.add(ops.Exp(), logarithm)
 
 
 @expands(ops.Sqrt)
@@ -131,6 +146,7 @@ EXPANSIONS = [
     subtract,
     square,
     divide,
+    divide_by_pieces,
     power_as_product,
     as_straight_pieces,
     power_by_logarithm,

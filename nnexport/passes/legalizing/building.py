@@ -26,7 +26,7 @@ def expands(*kinds: type[Op]) -> Callable[[Spelling], Expansion]:
 
 
 class _DeadEnd(Exception):
-    """An expansion needs an op that cannot be made legal."""
+    """An expansion declines, or needs an op that cannot be made legal."""
 
 
 class Builder(Emitter):
@@ -56,12 +56,7 @@ class Builder(Emitter):
         values = [tensor.data for tensor in tensors if isinstance(tensor, Constant)]
         if len(values) == len(tensors) and (folded := op.compute(*values)):
             return [Constant.of(value) for value in folded]
-        node = self.graph.add(op, tensors, self.name, self.layers)
-        self._added.append(node)
-        self.bounds.update(dict.fromkeys(node.outputs))
-        if not self.needs.are_met(node) and not self.expand(node) and self.needs.fault(node):
-            raise _DeadEnd
-        return node.outputs
+        return self._node(op, tensors).outputs
 
     def range_of(self, tensor: Tensor) -> tuple[float, float] | None:
         """Bounds on the tensor's values, if any are known. Calibrated ones bind only a tensor that gets quantized."""
@@ -114,24 +109,40 @@ class Builder(Emitter):
     def _try(self, spell: Spelling, node: Node) -> bool:
         first = len(self._added)
         try:
-            results = spell(self, node, node.op)
+            results = self._results(spell, node)
         except _DeadEnd:
-            results = None
-        if results is None:
             for added in self._added[first:]:
                 if added in self.graph:
                     self.graph.remove(added)
             return False
-        own = set(self._added[first:])
         self.graph.remove(node)
-        for old, new in zip(node.outputs, [results] if isinstance(results, Tensor) else results, strict=True):
+        for old, new in zip(node.outputs, results):
             producer = self.graph.producer(new)
-            if producer in own and new.shape == old.shape and not self.graph.is_used(new):
-                self.graph.rewire(producer, outputs=[old if tensor is new else tensor for tensor in producer.outputs])
-            else:
-                reshape = Node(ops.Reshape(), [new, Constant.of(indices(old.shape))], [old], self.layers)
-                self._added.append(self.graph.insert(reshape))
+            assert producer
+            self.graph.rewire(producer, outputs=[old if tensor is new else tensor for tensor in producer.outputs])
         return True
+
+    def _results(self, spell: Spelling, node: Node) -> list[Tensor]:
+        """For each of the node's results a new tensor of its shape, which nothing reads."""
+        first = len(self._added)
+        spelt = spell(self, node, node.op)
+        if spelt is None:
+            raise _DeadEnd
+        fresh = {tensor for added in self._added[first:] for tensor in added.outputs if not self.graph.is_used(tensor)}
+        return [
+            new
+            if new in fresh and new.shape == old.shape
+            else self._node(ops.Reshape(), [new, Constant.of(indices(old.shape))]).output
+            for old, new in zip(node.outputs, [spelt] if isinstance(spelt, Tensor) else spelt, strict=True)
+        ]
+
+    def _node(self, op: Op, inputs: Sequence[Tensor]) -> Node:
+        node = self.graph.add(op, inputs, self.name, self.layers)
+        self._added.append(node)
+        self.bounds.update(dict.fromkeys(node.outputs))
+        if not self.needs.are_met(self.graph, node) and not self.expand(node) and self.needs.fault(node):
+            raise _DeadEnd
+        return node
 
 
 def around(shape: Shape, axis: int) -> Shape:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nnexport import ops
-from nnexport.graph import DType, Node, Target, Tensor
-from nnexport.ops.base import QUANTIZED
-from nnexport.passes.rewriting import is_plain
+from nnexport.graph import DType, Graph, Node, Target, Tensor
+from nnexport.ops.base import NPU_STRIDE, QUANTIZED
+from nnexport.ops.conv import Convolution
+from nnexport.passes.rewriting import is_plain, producer_of
 
 
 class Fault(NamedTuple):
@@ -23,13 +24,19 @@ class Needs(NamedTuple):
     def is_integer(self) -> bool:
         return any(dtype in QUANTIZED for dtype in self.dtypes)
 
-    def are_met(self, node: Node) -> bool:
+    def are_met(self, graph: Graph, node: Node) -> bool:
+        """Whether the node is legal, and there is no safer way to compute it."""
+        if self.target is Target.ETHOS_U and _strides_over_padding(graph, node):
+            return False
         fragile = any(node.op.is_fragile(node, self.target, dtype) for dtype in self._dtypes_of(node))
         return not fragile and not self.fault(node)
 
     def fault(self, node: Node) -> Fault | None:
         for dtype in self._dtypes_of(node):
-            if cause := node.op.unsupported(node, self.target, dtype):
+            # Whatever the target, LiteRT calibrates the model and measures the result.
+            if cause := node.op.unsupported(node, self.target, dtype) or node.op.unsupported(
+                node, Target.LITERT, dtype
+            ):
                 return Fault(cause, self._remedy(node, dtype))
             highest = self.max_op_versions.get(node.op.code)
             if highest is not None and (version := _version_in(node, dtype)) > highest:
@@ -54,6 +61,13 @@ class Needs(NamedTuple):
             return "change the layer"
         pin = f" with --set '{node.label}: dtype=float32'" if dtype in QUANTIZED else ""
         return f"change the layer, or use --target litert{pin}"
+
+
+def _strides_over_padding(graph: Graph, node: Node) -> bool:
+    """Vela moves a PAD into the op that follows, and then fails if that op cannot have padding."""
+    if not isinstance(node.op, Convolution | ops.Pool2D) or max(node.op.stride_h, node.op.stride_w) <= NPU_STRIDE:
+        return False
+    return producer_of(graph, node.inputs[0], ops.Pad) is not None
 
 
 def _version_in(node: Node, dtype: DType) -> int:

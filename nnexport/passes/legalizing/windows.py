@@ -35,11 +35,13 @@ def average_with_zeros(build: Builder, node: Node, op: ops.AveragePool2D) -> Ten
 
 @expands(Convolution, ops.Pool2D)
 def stride_afterwards(build: Builder, node: Node, op: Convolution | ops.Pool2D) -> Tensor | None:
-    """Computes every position along an axis whose stride is too long, and then drops most of them."""
+    """Takes shorter steps, and then drops the positions in between."""
     strides = (op.stride_h, op.stride_w)
-    kept = [stride if stride <= NPU_STRIDE else 1 for stride in strides]
     if max(strides) <= NPU_STRIDE:
         return None
+    # With padding, a shorter stride other than one could miss the positions that are wanted.
+    shorter = range(NPU_STRIDE, 0, -1) if op.padding is ops.Padding.VALID else [1]
+    kept = [stride if stride <= NPU_STRIDE else next(n for n in shorter if stride % n == 0) for stride in strides]
     dense = op.replace(stride_h=kept[0], stride_w=kept[1])
     result = build.add(dense, *node.inputs)
     sources = [range(size) for size in result.shape]

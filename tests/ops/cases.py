@@ -1,0 +1,259 @@
+"""Uses of every op, on both sides of each limit that a kernel has."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import Constant, DType, Graph, Op, Tensor
+from nnexport.ops import Activation, Padding
+
+SAME, VALID = Padding.SAME, Padding.VALID
+IMAGE = (1, 5, 6, 3)
+RANK_5, RANK_6, RANK_7 = (2, 3, 2, 4, 3), (2, 3, 2, 2, 3, 2), (2, 2, 3, 2, 2, 3, 2)
+
+
+class Input(NamedTuple):
+    shape: tuple[int, ...] = IMAGE
+    low: float = -3.0
+    high: float = 4.0
+    dtype: DType = DType.FLOAT32
+
+    def values(self, random):
+        if self.dtype is DType.FLOAT32:
+            return np.asarray(random.uniform(self.low, self.high, self.shape), np.float32)
+        return np.asarray(random.integers(self.low, self.high, self.shape), self.dtype.numpy)
+
+
+class Case(NamedTuple):
+    op: Op
+    inputs: tuple[Any, ...]
+
+    def graph(self):
+        inputs = [
+            Tensor(f"x{index}", given.shape, given.dtype) if isinstance(given, Input) else Constant.of(given)
+            for index, given in enumerate(self.inputs)
+        ]
+        graph = Graph(tensor for tensor in inputs if not isinstance(tensor, Constant))
+        graph.outputs = list(graph.add(self.op, inputs, "y", ("layer",)).outputs)
+        return graph
+
+    def with_integers(self, dtype):
+        """The same case on plain integers or truth values."""
+        node = self.graph().nodes[0]
+
+        def whole(given):
+            if not isinstance(given, Input):
+                return np.asarray(np.ceil(given), dtype.numpy)
+            low, high = (0, 2) if dtype is DType.BOOL else (1, 4)
+            return Input(given.shape, low, high, dtype)
+
+        return Case(self.op, tuple(whole(x) if t in node.operands else x for x, t in zip(self.inputs, node.inputs)))
+
+    def feed(self, seed=0):
+        random = np.random.default_rng(seed)
+        return [given.values(random) for given in self.inputs if isinstance(given, Input)]
+
+    def __str__(self):
+        def brief(given):
+            return given.shape if isinstance(given, Input | np.ndarray) else given
+
+        return f"{self.op!r} on {[brief(given) for given in self.inputs[:4]]}"
+
+
+def case(op, *inputs):
+    return Case(op, inputs)
+
+
+def weights(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def positive(shape=IMAGE):
+    return Input(shape, 0.5, 4.0)
+
+
+def conv(image, kernel, padding=SAME, **options):
+    return case(ops.Conv2D(padding=padding, **options), Input(image), weights(*kernel), weights(kernel[0]))
+
+
+def depthwise(image, kernel, padding=SAME, **options):
+    op = ops.DepthwiseConv2D(padding=padding, depth_multiplier=kernel[3] // image[3], **options)
+    return case(op, Input(image), weights(*kernel), weights(kernel[3]))
+
+
+def transposed(image, kernel, size, strides, padding=SAME, bias=True, **options):
+    op = ops.TransposeConv(padding=padding, stride_h=strides[0], stride_w=strides[1], **options)
+    return case(op, [image[0], *size, kernel[0]], weights(*kernel), Input(image), *[weights(kernel[0])][:bias])
+
+
+def pool(kind, image, window, strides, padding=VALID, **options):
+    sizes = dict(zip(("filter_height", "filter_width", "stride_h", "stride_w"), (*window, *strides)))
+    return case(kind(padding=padding, **sizes, **options), Input(image))
+
+
+def one_operand():
+    signed = [ops.Abs(), ops.Neg(), ops.Square(), ops.Sin(), ops.Cos(), ops.Floor(), ops.Exp(), ops.Elu()]
+    signed += [ops.Relu(), ops.Relu6(), ops.ReluN1To1(), ops.Relu0To1(), ops.HardSwish(), ops.Logistic(), ops.Tanh()]
+    signed += [ops.Gelu(), ops.Gelu(approximate=True), ops.Softmax(), ops.Softmax(beta=0.5), ops.LogSoftmax()]
+    signed += [ops.LeakyRelu(alpha=alpha) for alpha in (0.2, 0.0, -0.5, 1.5)] + [ops.L2Normalization()]
+    for shape in (IMAGE, (3, 7), (9,), (2, 3, 4, 5), RANK_5, RANK_7):
+        yield from (case(op, Input(shape)) for op in signed)
+        yield from (case(op, positive(shape)) for op in (ops.Log(), ops.Sqrt(), ops.Rsqrt()))
+        yield case(ops.PRelu(), Input(shape), weights(shape[-1]))
+    yield case(ops.Relu6(), Input(IMAGE, -3, 9))
+    yield case(ops.PRelu(), Input(), weights(5, 1, 3))
+    yield case(ops.PRelu(), Input(), Input())
+    yield case(ops.Softmax(), Input((1, 300, 300, 2)))
+    yield case(ops.Softmax(), Input((1, 1000), -9, 9))
+
+
+def two_operands():
+    pairs = [(IMAGE, IMAGE), (IMAGE, (3,)), ((2, 1, 4), (3, 1)), ((), (2, 3, 4, 5)), ((2, 3, 4, 5), (2, 1, 1, 5))]
+    pairs += [(RANK_5, RANK_5), (RANK_5, (2, 1, 2, 1, 3)), (RANK_6, (3, 1, 2, 1, 2)), (RANK_7, RANK_7)]
+    pairs += [(RANK_7, (2, 1, 3, 1, 2, 1, 2)), ((2, 1, 2, 1, 3), (1, 3, 1, 4, 3)), ((2, 1, 2, 1, 3), (3, 1, 4, 1))]
+    for left, right in pairs:
+        for kind in (ops.Add, ops.Sub, ops.Mul, ops.Maximum, ops.Minimum, ops.SquaredDifference):
+            yield case(kind(), Input(left), Input(right, -2, 1))
+        yield case(ops.Div(), Input(left), positive(right))
+        yield case(ops.Pow(), positive(left), Input(right, -1, 1.5))
+    for kind in (ops.Add, ops.Sub, ops.Mul, ops.Div):
+        for activation in (Activation.RELU, Activation.RELU6, Activation.RELU_N1_TO_1):
+            yield case(kind(fused_activation_function=activation), Input(), positive())
+            yield case(kind(fused_activation_function=activation), Input(), 0.7)
+    yield case(ops.Div(), Input(), Input(IMAGE, -4, -0.5))
+    yield case(ops.Div(), 1.0, positive())
+    for exponent in (0.0, 2.0, 3.0):
+        yield case(ops.Pow(), Input(), exponent)
+    for exponent in (-2.0, -1.5, -1.0, -0.5, 0.5, 1.5, 0.3, 2.7):
+        yield case(ops.Pow(), positive(), exponent)
+
+
+def weighted():
+    wide = (1, 11, 13, 2)
+    for make, kernel in ((conv, (4, 3, 2, 2)), (depthwise, (1, 3, 2, 2)), (depthwise, (1, 3, 2, 6))):
+        yield make(wide, kernel)
+        yield make((2, 5, 6, 2), kernel, VALID, stride_h=2, fused_activation_function=Activation.RELU6)
+        yield make(wide, kernel, dilation_h_factor=2, dilation_w_factor=3)
+        yield make(wide, kernel, dilation_h_factor=2, stride_w=2)
+        for padding in Padding:
+            yield make(wide, kernel, padding, stride_h=4, stride_w=5)
+            yield make((1, 9, 11, 2), kernel, padding, stride_h=4, stride_w=5)
+            yield make(wide, kernel, padding, stride_w=4, dilation_h_factor=2)
+    yield conv((1, 5, 6, 4), (6, 2, 3, 2))
+    yield conv((1, 5, 6, 3), (6, 2, 3, 1))
+    yield conv((1, 80, 70, 1), (2, 70, 66, 1), VALID)
+    yield depthwise((1, 80, 70, 2), (1, 70, 66, 2), VALID)
+    yield depthwise((1, 5, 6, 1), (1, 3, 2, 4))
+    small, kernel = (1, 3, 4, 2), (5, 3, 2, 2)
+    yield transposed(small, kernel, (6, 8), (2, 2))
+    yield transposed(small, kernel, (6, 8), (2, 2), bias=False)
+    yield transposed(small, kernel, (5, 7), (2, 2), fused_activation_function=Activation.RELU)
+    yield transposed(small, kernel, (7, 8), (2, 2), VALID)
+    yield transposed(small, kernel, (8, 9), (2, 2), VALID)
+    yield transposed(small, kernel, (5, 5), (1, 1), VALID)
+    yield transposed(small, kernel, (3, 8), (1, 2))
+    yield transposed((2, 3, 4, 2), kernel, (6, 12), (2, 3))
+    yield transposed((2, 3, 4, 2), kernel, (6, 8), (2, 2))
+    yield transposed((1, 1, 4, 2), (5, 1, 3, 2), (1, 8), (1, 2))
+    yield transposed(small, (5, 1, 1, 2), (6, 8), (2, 2))
+    dense, matrix = ops.FullyConnected, weights(4, 6)
+    yield case(dense(fused_activation_function=Activation.RELU), Input((1, 6)), matrix, weights(4))
+    yield case(dense(), Input((5, 2, 3)), matrix)
+    yield case(dense(), Input((70_001, 1)), weights(4, 1), weights(4))
+    yield case(dense(), Input((1, 70_000)), weights(2, 70_000), weights(2))
+    for shape in ((2, 5, 6), (2, 3, 2, 2, 6), (6,)):
+        yield case(dense(keep_num_dims=True), Input(shape), matrix, weights(4))
+    yield case(ops.BatchMatMul(), Input((3, 4)), Input((4, 5)))
+    yield case(ops.BatchMatMul(adj_y=True), Input((2, 3, 5, 4)), Input((2, 3, 6, 4)))
+    yield case(ops.BatchMatMul(adj_x=True), Input((2, 1, 4, 5)), Input((3, 4, 6)))
+    yield case(ops.BatchMatMul(), Input((2, 3, 2, 3, 4)), Input((2, 3, 2, 4, 5)))
+    yield case(ops.BatchMatMul(), Input((2, 3, 4)), weights(2, 4, 5))
+    yield case(ops.BatchMatMul(), weights(3, 4), Input((2, 4, 5)))
+
+
+def images():
+    for kind in (ops.AveragePool2D, ops.MaxPool2D):
+        yield pool(kind, IMAGE, (2, 3), (2, 1))
+        yield pool(kind, (2, 5, 6, 3), (3, 2), (1, 2), SAME, fused_activation_function=Activation.RELU)
+        for padding in Padding:
+            yield pool(kind, (1, 11, 13, 2), (4, 5), (4, 5), padding)
+            yield pool(kind, (1, 11, 13, 2), (9, 10), (1, 2), padding)
+        yield pool(kind, (1, 12, 10, 2), (4, 5), (4, 5), SAME)
+        yield pool(kind, (1, 300, 2, 2), (260, 2), (20, 1))
+    for kind in (ops.ResizeBilinear, ops.ResizeNearestNeighbor):
+        for options in ({}, {"half_pixel_centers": True}, {"align_corners": True}):
+            for size in ([10, 12], [20, 24], [9, 11], [15, 12], [3, 4]):
+                yield case(kind(**options), Input(), size)
+            yield case(kind(**options), Input((2, 3, 4, 2)), [6, 8])
+            yield case(kind(**options), Input((1, 1, 4, 2)), [1, 8])
+            yield case(kind(**options), Input((1, 1, 1, 2)), [3, 5])
+    yield case(ops.DepthToSpace(block_size=2), Input((2, 3, 5, 8)))
+    yield case(ops.SpaceToDepth(block_size=2), Input((2, 4, 6, 3)))
+    yield case(ops.SpaceToBatchND(), Input((2, 5, 6, 3)), [2, 3], [[0, 1], [1, 2]])
+    yield case(ops.SpaceToBatchND(), Input((2, 6, 3)), [2], [[0, 0]])
+    yield case(ops.BatchToSpaceND(), Input((12, 3, 2, 3)), [2, 3], [[0, 1], [1, 2]])
+    yield case(ops.BatchToSpaceND(), Input((4, 3, 2)), [2], [[0, 0]])
+
+
+def reductions():
+    uses = [(IMAGE, [1, 2]), (IMAGE, [-1]), (IMAGE, [1, 3]), ((2, 5, 6, 3), [1, 2]), ((3, 7), [1]), ((3, 7), [0, 1])]
+    uses += [((2, 3, 4), [0]), ((2, 3, 4), [2]), ((1, 3, 4), [2]), (RANK_5, [1, 4]), (RANK_7, [0, 2, 4, 5])]
+    for shape, axes in uses:
+        for keep_dims in (False, True):
+            for kind in (ops.Mean, ops.Sum, ops.ReduceMax, ops.ReduceMin):
+                yield case(kind(keep_dims=keep_dims), Input(shape, -1, 4), axes)
+        yield case(ops.ReduceProd(), Input(shape, 0.8, 1.2), axes)
+    for kind in (ops.Mean, ops.ReduceMax):
+        yield case(kind(keep_dims=True), Input((1, 2, 4099, 2), -1, 4), [2])
+        yield case(kind(), Input((1, 300, 290, 2), 1, 4), [1, 2])
+    for shape, axis in (((3, 7), 1), (IMAGE, 3), (IMAGE, 1), ((2, 200), 1), (RANK_5, 4)):
+        yield case(ops.ArgMax(), Input(shape), axis)
+    yield case(ops.ArgMax(output_type=DType.INT64), Input((3, 7)), 1)
+
+
+def movements():
+    for shape in (IMAGE, (2, 3, 4, 5), (4, 6), RANK_5, RANK_6, RANK_7):
+        x, rank, last = Input(shape), len(shape), shape[-1]
+        yield case(ops.Reshape(), x, [-1, last])
+        yield case(ops.ExpandDims(), x, 1)
+        yield case(ops.Squeeze(squeeze_dims=(0,)), Input((1, *shape)))
+        yield case(ops.Transpose(), x, list(range(rank))[::-1])
+        yield case(ops.Transpose(), x, [0, *range(2, rank), 1] if rank > 2 else [1, 0])
+        yield case(ops.Concatenation(axis=-1), x, x)
+        yield case(ops.Concatenation(axis=0), x, weights(*shape).clip(-3, 3))
+        yield case(ops.Pack(values_count=2, axis=1), x, x)
+        yield case(ops.Unpack(num=last, axis=-1), x)
+        yield case(ops.Split(num_splits=last), -1, x)
+        yield case(ops.SplitV(num_splits=2), x, [1, -1], 1)
+        yield case(ops.Slice(), x, [0] + [1] * (rank - 1), [1] + [-1] * (rank - 1))
+        yield case(ops.StridedSlice(shrink_axis_mask=2), x, [0] * rank, list(shape), [1] * rank)
+        for step in (2, -1):
+            whole = ops.StridedSlice(begin_mask=2**rank - 1, end_mask=2**rank - 1)
+            yield case(whole, x, [0] * rank, [0] * rank, [1] * (rank - 1) + [step])
+            yield case(whole, x, [0] * rank, [0] * rank, [1, step] + [1] * (rank - 2))
+        yield case(ops.Tile(), x, [1, 2] + [1] * (rank - 2))
+        yield case(ops.Tile(), x, [2] + [1] * (rank - 2) + [3])
+        yield case(ops.BroadcastTo(), Input((1, *shape[2:])), list(shape))
+        yield case(ops.Gather(axis=1), x, [[1, 0], [0, 1]])
+        for edges in ([[0, 0], [1, 0]] + [[0, 0]] * (rank - 2), [[0, 0]] + [[1, 1]] * (rank - 1)):
+            yield case(ops.Pad(), x, edges)
+            yield case(ops.PadV2(), x, edges, -1.5)
+            yield from (case(ops.MirrorPad(mode=mode), x, edges) for mode in (0, 1))
+    yield case(ops.Pad(), Input((2, 3, 4, 5)), [[1, 2], [0, 1], [2, 0], [1, 1]])
+    yield case(ops.Concatenation(axis=1), *[Input((2, 3))] * 11)
+    yield case(ops.Pack(values_count=12), *[Input((2, 3))] * 12)
+    yield case(ops.StridedSlice(ellipsis_mask=1), Input(), [0, 1], [0, 3], [1, 1])
+    yield case(ops.StridedSlice(new_axis_mask=2), Input(), [0, 0, 1], [1, 0, 3], [1, 1, 1])
+    yield case(ops.StridedSlice(), Input(), [0, 1], [1, 4], [1, 1])
+    yield case(ops.StridedSlice(), Input((2, 30)), [0, 1], [2, 30], [1, 4])
+    yield case(ops.Transpose(), Input((2, 300, 250, 2)), [2, 1, 0, 3])
+    yield case(ops.Gather(), weights(7, 4), Input((2, 5), 0, 7, DType.INT32))
+    yield case(ops.Gather(axis=1), Input((3, 7)), Input((5,), 0, 7, DType.INT32))
+    yield case(ops.Fill(), [2, 3], Input(()))
+    yield case(ops.ShapeOf(), Input())
+    yield case(ops.Cast(in_data_type=DType.FLOAT32, out_data_type=DType.INT32), Input())
+    yield case(ops.Cast(in_data_type=DType.INT32, out_data_type=DType.FLOAT32), Input(dtype=DType.INT32))
+
+
+CASES = [*one_operand(), *two_operands(), *weighted(), *images(), *reductions(), *movements()]
