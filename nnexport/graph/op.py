@@ -145,6 +145,10 @@ class Op:
         """
         return False
 
+    def may_abort(self, node: "Node") -> bool:
+        """Whether some input makes the reference kernel, which Micro shares, end the process."""
+        return False
+
     def for_dtype(self: AnyOp, dtype: DType) -> AnyOp:
         """This op with the options that its kernel for `dtype` needs."""
         return self
