@@ -95,6 +95,11 @@ class Graph:
     def output_names(self) -> tuple[str, ...]:
         return self.signature.outputs if self.signature else tuple(tensor.name for tensor in self.outputs)
 
+    @property
+    def named_signature(self) -> Signature:
+        """The signature spelt out, so that the names outlast a change of the input or output tensors."""
+        return self.signature or Signature("serving_default", self.input_names, self.output_names)
+
     def producer(self, tensor: Tensor) -> Node | None:
         return self._producers.get(tensor)
 

@@ -1,6 +1,6 @@
 """Evens out the channels of each activation, so that one scale suits them all. The rewrite is exact in float."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from nnexport import ops
 from nnexport.graph import Array, Channels, Constant, Graph, Node, Tensor
 from nnexport.quantization.calibration import Extremes
-from nnexport.quantization.channels import UNSCALED, channel_classes
+from nnexport.quantization.channels import UNSCALED
 
 SUFFIX = ":balanced"
 P = dict(alpha=0.8, floor=1e-3, va=0.3, ga=0.8)
@@ -26,7 +26,9 @@ def factors_by_range(classes: Mapping[Tensor, Array], extremes: Mapping[Tensor, 
                 if reach.max() > 0:
                     np.maximum.at(needs, row, reach / reach.max())
                 spatial[row] |= tensor.size > 4 * len(row)
-        factors[members] = (np.maximum(needs, P["floor"]) ** np.where(spatial, P["ga"] if turn else P["alpha"], P["va"]))[members]
+        factors[members] = (
+            np.maximum(needs, P["floor"]) ** np.where(spatial, P["ga"] if turn else P["alpha"], P["va"])
+        )[members]
     return factors
 
 

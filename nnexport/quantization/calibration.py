@@ -71,5 +71,15 @@ def calibrate(graph: Graph, feeds: Iterable[Feed], count: int | None = None) -> 
     return extremes
 
 
+def true_intervals(graph: Graph, feeds: Iterable[Feed]) -> dict[Tensor, Interval]:
+    """Unlike `Extremes`, these need not include zero, where a function may have a pole."""
+    found: dict[Tensor, Interval] = {}
+    for values in observe(graph, feeds):
+        for tensor, value in values.items():
+            interval = Interval(float(value.min()), float(value.max()))
+            found[tensor] = interval.hull(found.get(tensor, interval))
+    return found
+
+
 def by_channel(values: Array) -> Array:
     return values.reshape(-1, values.shape[-1] if values.ndim else 1)

@@ -106,7 +106,9 @@ class _Classes:
         operands = node.operands
         if not any(tensor in self.labels for tensor in operands) or not all(tensor.rank for tensor in operands):
             return False
-        numbers = dict(zip(operands, np.split(np.arange(sum(map(_width, operands))), np.cumsum([*map(_width, operands)]))))
+        numbers = dict(
+            zip(operands, np.split(np.arange(sum(map(_width, operands))), np.cumsum([*map(_width, operands)])))
+        )
         moved = node.op.compute(
             *(t.data if isinstance(t, Constant) else np.broadcast_to(numbers[t], t.shape) for t in node.inputs)
         )

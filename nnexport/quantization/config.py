@@ -38,7 +38,9 @@ class Entry(NamedTuple):
     def overrides(self, known: Collection[str]) -> list[Override]:
         present = [names for names in self.spellings if all(name in known for name in names)]
         if len(present) > 1:
-            raise UsageError(f"both '{present[0][0]}' and its alternate '{present[1][0]}' exist", fix="keep one of them")
+            raise UsageError(
+                f"both '{present[0][0]}' and its alternate '{present[1][0]}' exist", fix="keep one of them"
+            )
         if not present:
             missing = next(name for name in self.spellings[0] if name not in known)
             raise UsageError(f"no layer or tensor is called '{missing}'", fix=suggest(missing, known))

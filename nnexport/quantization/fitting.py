@@ -6,25 +6,31 @@ from dataclasses import replace
 import numpy as np
 
 from nnexport import ops, progress
-from nnexport.graph import Array, Constant, DType, Graph, Node
+from nnexport.graph import Array, Constant, DType, Graph, Node, Tensor
+from nnexport.ops.accumulator import SUM_LIMITS, largest_sums
 from nnexport.quantization.calibration import Feed
 from nnexport.quantization.rewrite import Quantized
 from nnexport.quantization.rounding import round_compensating
 from nnexport.quantization.stepper import Stepper
 from nnexport.quantization.weights import weight_bounds
 
-P = dict(rows=4096, ls=True, gptq=True, damp=(0.003, 0.03, 0.3), gd=0.01, bc=True)
-_WIDEST = 4608
+_PATCHES = 8192  # sampled for each op
+_PATCH_VALUES = 2_000_000  # fewer patches where they are long, but never fewer than a few for each weight
+_MOST_PATCH_VALUES = 2**25
+_LONGEST_PATCH = 4608  # the covariance grows with the square of this, and its factoring with the cube
+_RIDGE = 0.01
+_DAMPING = 0.01
+_FEW_DAMPING = 0.1
 
 
 def fit_weights(reference: Graph, quantized: Quantized, feeds: Sequence[Feed]) -> None:
-    """In place on the quantized graph."""
+    """In place on the quantized graph. No scale changes, so every rule that held still does."""
     graph = quantized.graph
     exact, rounded = Stepper(reference, feeds), Stepper(graph, feeds)
     nodes = [node for node in graph.nodes if _can_fit(graph, node)]
     for node in progress.track(nodes, "fitting weights", len(nodes)):
         origin = quantized.origins[node]
-        _fit(graph, node, origin, exact.operand(origin), rounded.operand(node))
+        graph.rewire(node, inputs=_fitted_inputs(node, origin, exact.operand(origin), rounded.operand(node)))
 
 
 def _can_fit(graph: Graph, node: Node) -> bool:
@@ -32,52 +38,63 @@ def _can_fit(graph: Graph, node: Node) -> bool:
     return weighted and graph.only_reader(node.inputs[1]) is node
 
 
-def _fit(graph, node, origin, exact_input, stored_input):
-    op = node.op
-    weights, bias = origin.op.constants(origin)
-    stored = node.inputs[1]
-    W = op.as_matrices(node, weights)
-    G, O, K = W.shape
-    total = len(exact_input) * node.output.size // node.output.shape[-1]
-    count = min(total, max(P["rows"], 4 * K), max(4_000_000 // (G * K), 8 * K, 512), 2**25 // (G * K))
-    positions = np.sort(np.random.default_rng(0).choice(total, count, replace=False))
-    q = node.operands[0].quantization
-    Y = op.patches(node, exact_input, positions) @ W.transpose(0, 2, 1)
-    X = op.patches(node, np.subtract(stored_input, q.zero_point, dtype=np.int16), positions).astype(np.float32)
-    X *= np.float32(q.scale)
-    has_bias = op.bias(node.inputs) is not None
-    if has_bias:
-        mx, my = X.mean(axis=1, keepdims=True), Y.mean(axis=1, keepdims=True)
-        X -= mx
-        Y -= my
-    scales = np.broadcast_to(stored.quantization.scales, G * O).reshape(G, O, 1)
-    zp = stored.quantization.zero_point
-    low, high = weight_bounds(stored.dtype)
-    Q = op.as_matrices(node, stored.data).astype(np.float32) - zp
-    if K <= _WIDEST and count >= 8:
-        cut = count * 3 // 4
-        R = Y - X @ W.transpose(0, 2, 1)
-        Xt, Xv = X[:, :cut], X[:, cut:]
-        Ht = (Xt.transpose(0, 2, 1) @ Xt).astype(np.float64)
-        H = Ht + Xv.transpose(0, 2, 1) @ Xv
-        level = np.trace(H, axis1=1, axis2=2)[:, None, None] / K + q.scale**2 * 1e-3
-        eye = np.eye(K)
-        W2 = W
-        if P["ls"]:
-            Ct = Xt.transpose(0, 2, 1) @ R[:, :cut]
-            best, choice = np.square(R[:, cut:] / scales.transpose(0,2,1)).sum(), None
-            for d in P["damp"]:
-                D = np.linalg.solve(Ht + d * level * eye, Ct).astype(np.float32)
-                e = np.square((R[:, cut:] - Xv @ D) / scales.transpose(0,2,1)).sum()
-                if e < best:
-                    best, choice = e, d
-            if choice:
-                W2 = W + np.linalg.solve(H + choice * level * eye, X.transpose(0, 2, 1) @ R).transpose(0, 2, 1)
-        if P["gptq"]:
-            Q = round_compensating(W2 / scales, H + (P["gd"] + 0.1 * min(K / count, 10) ) * level * eye, low - zp, high - zp)
-    new_bias = op.bias(node.inputs)
-    if has_bias and P["bc"]:
-        b = bias + (my - mx @ (Q * scales).transpose(0, 2, 1)).reshape(-1)
-        new_bias = replace(new_bias, data=new_bias.quantization.quantize(b, new_bias.dtype))
-    stored = replace(stored, data=op.from_matrices(node, Q + zp).astype(stored.dtype.numpy))
-    graph.rewire(node, inputs=op.with_constants(node, stored, new_bias))
+def _fitted_inputs(node: Node, origin: Node, exact_data: Array, stored_data: Array) -> list[Tensor]:
+    op, stored = node.op, node.inputs[1]
+    assert isinstance(op, ops.WeightedOp) and isinstance(stored, Constant)
+    constants, bias, before, grid = (
+        op.constants(origin),
+        op.bias(node.inputs),
+        node.operands[0].quantization,
+        stored.quantization,
+    )
+    assert constants and before and grid
+    weights = op.as_matrices(node, constants[0])
+    groups, outputs, length = weights.shape
+    scales = np.broadcast_to(grid.scales, groups * outputs).reshape(groups, outputs, 1)
+
+    positions = _sampled_positions(len(exact_data) * node.output.size // (groups * outputs), groups, length)
+    wanted = op.patches(node, exact_data, positions) @ _turned(weights)
+    centred = np.subtract(stored_data, before.zero_point, dtype=np.int16)  # so that padding is zero
+    patches = op.patches(node, centred, positions) * np.float32(before.scale)
+    means = [_mean(values) if bias else np.zeros_like(values[:, :1]) for values in (patches, wanted)]
+    patches -= means[0]  # the bias takes care of the means
+    wanted -= means[1]
+
+    steps = op.as_matrices(node, stored.data).astype(np.float32) - grid.zero_point
+    if length <= _LONGEST_PATCH:
+        low, high = (bound - grid.zero_point for bound in weight_bounds(stored.dtype))
+        covariance = (_turned(patches) @ patches).astype(np.float64)
+        # With fewer patches than weights the covariance says little, so it is damped the more.
+        unit = np.eye(length) * (np.einsum("gii->g", covariance)[:, None, None] / length + 1e-3 * before.scale**2)
+        if len(positions) >= 4 * length:
+            missed = _turned(patches) @ (wanted - patches @ _turned(weights))
+            weights = weights + _turned(np.linalg.solve(covariance + _RIDGE * unit, missed))
+        damping = _DAMPING + _FEW_DAMPING * min(length / len(positions), 10)
+        steps = round_compensating(weights / scales, covariance + damping * unit, low, high)
+
+    if isinstance(bias, Constant) and bias.quantization:
+        offsets = constants[1] + (means[1] - means[0] @ _turned(steps * scales)).reshape(-1)
+        bias = replace(bias, data=bias.quantization.quantize(offsets, bias.dtype).reshape(bias.shape))
+    totals = largest_sums(
+        steps.reshape(-1, length), bias.data if isinstance(bias, Constant) else np.zeros(1), node.dtype, before
+    )
+    if totals.max() >= 0.99 * SUM_LIMITS[bias.dtype if bias else DType.INT32]:
+        return node.inputs
+    stored = replace(stored, data=op.from_matrices(node, steps + grid.zero_point).astype(stored.dtype.numpy))
+    return op.with_constants(node, stored, bias)
+
+
+def _sampled_positions(total: int, groups: int, length: int) -> Array:
+    count = max(min(_PATCHES, _PATCH_VALUES // (groups * length)), 4 * length, 1024)
+    count = max(1, min(count, total, _MOST_PATCH_VALUES // (groups * length)))
+    return np.sort(np.random.default_rng(0).choice(total, count, replace=False))
+
+
+def _mean(patches: Array) -> Array:
+    """As a matrix product, which is many times quicker than a reduction along that axis."""
+    count = patches.shape[1]
+    return np.asarray(np.full((1, 1, count), 1 / count, np.float32) @ patches)
+
+
+def _turned(matrices: Array) -> Array:
+    return matrices.transpose(0, 2, 1)

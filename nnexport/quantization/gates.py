@@ -96,7 +96,9 @@ def drop_idle_gate(graph: Graph, node: Node) -> bool:
 
 
 def apply(graph: Graph, rewrite: Callable[[Graph, Node], bool], wanted: Callable[[Node], bool]) -> bool:
-    done = [rewrite(graph, node) for node in graph.nodes if node in graph and node.dtype is DType.FLOAT32 and wanted(node)]
+    done = [
+        rewrite(graph, node) for node in graph.nodes if node in graph and node.dtype is DType.FLOAT32 and wanted(node)
+    ]
     return any(done)
 
 

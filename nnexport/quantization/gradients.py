@@ -61,9 +61,13 @@ def _backward(node: Node) -> Backward:
     elif isinstance(op, ops.Reduction):
         inner = _through_reduction(node, op)
     elif isinstance(op, ops.Pad | ops.PadV2 | ops.MirrorPad):
-        kept = tuple(slice(before, before + size) for (before, _), size in zip(op.amounts(node.inputs), node.inputs[0].shape))
+        kept = tuple(
+            slice(before, before + size) for (before, _), size in zip(op.amounts(node.inputs), node.inputs[0].shape)
+        )
         return lambda _, __, g: [g[0][kept]]
-    elif isinstance(op, ops.Movement) and all(isinstance(node.inputs[i], Constant) for i in op.parameter_inputs if i < len(node.inputs)):
+    elif isinstance(op, ops.Movement) and all(
+        isinstance(node.inputs[i], Constant) for i in op.parameter_inputs if i < len(node.inputs)
+    ):
         inner = _through_movement(node)
     else:
         inner = _evenly(node)
@@ -148,7 +152,9 @@ def _through_movement(node: Node) -> Backward:
     starts = np.cumsum([0, *(tensor.size for tensor in operands)])
     numbered = (np.arange(start, start + tensor.size).reshape(tensor.shape) for start, tensor in zip(starts, operands))
     parameters = node.op.parameter_inputs
-    inputs = [t.data if i in parameters and isinstance(t, Constant) else next(numbered) for i, t in enumerate(node.inputs)]
+    inputs = [
+        t.data if i in parameters and isinstance(t, Constant) else next(numbered) for i, t in enumerate(node.inputs)
+    ]
     sources = np.concatenate([part.reshape(-1) for part in node.op.compute(*inputs) or ()])
 
     def backward(_: Sequence[Array], __: Sequence[Array], after: Sequence[Array]) -> list[Array]:

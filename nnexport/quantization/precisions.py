@@ -74,7 +74,9 @@ class Precisions:
         return node.op.unsupported_weights(self.recipe.target, *precision)
 
     def _report_missing_int4(self, nodes: list[Node], chosen: dict[str, Precision]) -> None:
-        weighted = [node for node in nodes if isinstance(node.op, ops.WeightedOp) and self.pins.of(node)[:3] == (None,) * 3]
+        weighted = [
+            node for node in nodes if isinstance(node.op, ops.WeightedOp) and self.pins.of(node)[:3] == (None,) * 3
+        ]
         kept = [node for node in weighted if chosen[node.name].weights is DType.INT8]
         if self.default.weights is not DType.INT4 or not kept:
             return

@@ -8,11 +8,11 @@ from nnexport import passes
 from nnexport.datasets import Dataset
 from nnexport.graph import DType, Graph, Node, Tensor
 from nnexport.quantization import gates
-from nnexport.quantization.calibration import Extremes, calibrate
+from nnexport.quantization.calibration import Extremes, calibrate, true_intervals
 from nnexport.quantization.interval import EVERYTHING, Interval
 from nnexport.quantization.plan import computes_on_floats
 from nnexport.quantization.precisions import Precisions
-from nnexport.quantization.saturation import useful_intervals
+from nnexport.quantization.saturation import mask_floors, useful_intervals
 
 
 class Prepared(NamedTuple):
@@ -22,7 +22,8 @@ class Prepared(NamedTuple):
 
     def extremes(self, data: Dataset) -> dict[Tensor, Extremes]:
         found = calibrate(self.graph, data.feeds(), data.feed_count)
-        return {tensor: found[tensor].clipped(self.useful.get(tensor, EVERYTHING)) for tensor in found}
+        useful = useful_intervals(self.graph, {**self.useful, **mask_floors(self.graph, found)})
+        return {tensor: found[tensor].clipped(useful.get(tensor, EVERYTHING)) for tensor in found}
 
 
 def prepare(graph: Graph, precisions: Precisions, data: Dataset) -> Prepared:
@@ -33,17 +34,16 @@ def prepare(graph: Graph, precisions: Precisions, data: Dataset) -> Prepared:
 
     if gates.apply(graph, gates.affine_as_depthwise, is_integer):
         passes.optimize(graph)
-    before = useful_intervals(graph)  # the rewrites below hide where a hard swish saturates
+    before = useful_intervals(graph, {})  # the rewrites below hide where a hard swish saturates
     stated = precisions.pins.ranges(graph)
     if precisions.recipe.scheme.calibration.balance:
         for rewrite in (gates.open_hard_swish, gates.open_self_gate):
             gates.apply(graph, rewrite, is_integer)
         gates.apply(graph, gates.open_relu6, lambda node: is_integer(node) and node.output not in stated)
     unchanged = graph.copy()
-    observed = cache(lambda: calibrate(unchanged, data.feeds(), data.feed_count))
-    legalize(graph, precisions, lambda tensor: observed()[tensor].overall)
-    useful = {tensor: found.clipped(before.get(tensor, found)) for tensor, found in useful_intervals(graph).items()}
-    return Prepared(graph, useful, stated)
+    observed = cache(lambda: true_intervals(unchanged, data.feeds()))
+    legalize(graph, precisions, lambda tensor: observed()[tensor])
+    return Prepared(graph, useful_intervals(graph, before), stated)
 
 
 def legalize(graph: Graph, precisions: Precisions, ranges: Callable[[Tensor], Interval] | None = None) -> None:

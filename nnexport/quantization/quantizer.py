@@ -62,7 +62,7 @@ class Quantizer:
             return quantized.graph
         nearest = quantized.graph.copy()
         fit_weights(self.graph, quantized, self._sample)
-        return nearest if self._judge(nearest) < _CLEAR_WIN * self._judge(quantized.graph) else quantized.graph
+        return quantized.graph if self._bears_out(quantized.graph, nearest) else nearest
 
     def warn_of_hazards(self, plan: Plan) -> None:
         warn_of_hazards(self.calibrated, plan)
@@ -73,7 +73,9 @@ class Quantizer:
         fitted, judged = data.split() if props.effort == "full" else (data, None)
         seen = prepared.extremes(fitted)
         if judged is None:
-            return settle(prepared, seen, Tuning(tensor_factors(classes, factors_by_range(classes, seen)), {}), props, data)
+            return settle(
+                prepared, seen, Tuning(tensor_factors(classes, factors_by_range(classes, seen)), {}), props, data
+            )
 
         peak = max(passes.memory_profile(graph), default=1)
         self._sample = list(fitted.sample(_count(_FITTED_BYTES / peak, _MOST_FITTED) * data.batch).feeds())
@@ -86,16 +88,19 @@ class Quantizer:
         else:
             tuning = Tuning(tensor_factors(classes, factors_by_range(classes, seen)), {})
         plain = Tuning({}, {})
-        errors = [self._error(settle(prepared, seen, choice, props, fitted)) for choice in (plain, tuning)]
-        if errors[0] < _CLEAR_WIN * errors[1]:
+        if not self._bears_out(*(self._draft(settle(prepared, seen, way, props, fitted)) for way in (tuning, plain))):
             tuning = plain
         rest = prepared.extremes(judged)
         return settle(prepared, {tensor: seen[tensor].hull(rest[tensor]) for tensor in seen}, tuning, props, data)
 
-    def _error(self, calibrated: Calibrated) -> float:
+    def _bears_out(self, method: Graph, plain: Graph) -> bool:
         assert self._judge
+        with_it, without = self._judge.errors([method, plain])
+        return _CLEAR_WIN * with_it <= without
+
+    def _draft(self, calibrated: Calibrated) -> Graph:
         plan = self.precisions.plan(calibrated.graph, replay=False)
-        return self._judge(quantize(calibrated.graph, calibrated.ranges, plan).graph)
+        return quantize(calibrated.graph, calibrated.ranges, plan).graph
 
 
 def _count(affordable: float, most: int) -> int:

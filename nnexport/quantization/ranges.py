@@ -10,11 +10,11 @@ from nnexport.datasets import Dataset
 from nnexport.graph import Array, Graph, Tensor
 from nnexport.quantization import gates
 from nnexport.quantization.balance import rescale
-from nnexport.quantization.tuning import Tuning
 from nnexport.quantization.calibration import Extremes, activations, observe
 from nnexport.quantization.interval import Interval, Range
 from nnexport.quantization.preparation import Prepared
 from nnexport.quantization.saturation import cap_interval
+from nnexport.quantization.tuning import Tuning
 from nnexport.schemes import CalibrationProps
 
 _HEADROOM = 2.0  # one of int16's bits buys safety on records that reach further than the calibration data

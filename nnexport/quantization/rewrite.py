@@ -43,7 +43,9 @@ def _set_scales(draft: Draft, scales: Mapping[Tensor, Quantization]) -> None:
     final: dict[Tensor, Tensor] = {}
     for tensor, parameters in scales.items():
         if isinstance(tensor, Constant):
-            final[tensor] = replace(tensor, quantization=parameters, data=parameters.quantize(tensor.data, tensor.dtype))
+            final[tensor] = replace(
+                tensor, quantization=parameters, data=parameters.quantize(tensor.data, tensor.dtype)
+            )
         else:
             final[tensor] = replace(tensor, quantization=parameters)
 
@@ -74,7 +76,9 @@ def _quantize_weights(graph: Graph, nodes: list[Node], precision: Precision, pla
     parameters = weight_parameters(op, weights, precision, uses, accumulator)
     stored = round_weights(weights, precision.weights, parameters)
     for node, use in zip(nodes, uses):
-        has_bias = op.bias(node.inputs) or options  # the kernels take the accumulator's type from the bias
+        has_bias = (
+            op.bias(node.inputs) or precision.dtype is DType.INT16
+        )  # the kernels take the accumulator's type from the bias
         bias = round_bias(use.bias, use.input_scale, parameters, accumulator) if has_bias else None
         graph.rewire(node, inputs=op.with_constants(node, stored, bias))
         node.op = node.op.replace(**options)

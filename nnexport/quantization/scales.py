@@ -8,7 +8,7 @@ from nnexport import ops
 from nnexport.graph import Constant, DType, Fixed, Node, Quantization, Ratio, Shared, Tensor
 from nnexport.quantization.interval import Interval, Range
 from nnexport.quantization.retype import Draft
-from nnexport.quantization.weights import least_output_scale
+from nnexport.quantization.weights import weight_ratios
 
 _QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16)
 _MARGIN = 1.01  # keeps a corrected ratio inside its bound after rounding to float32
@@ -28,9 +28,9 @@ class _Group:
     def scale(self) -> float:
         return self.interval.scale(self.members[0].dtype)
 
-    def widen(self, factor: float) -> None:
+    def stretch(self, factor: float) -> None:
         dtype = self.members[0].dtype
-        self.interval = Interval.covered_by(self.interval.parameters(dtype), dtype).times(factor * _MARGIN)
+        self.interval = Interval.covered_by(self.interval.parameters(dtype), dtype).times(factor)
 
 
 def assign_scales(draft: Draft, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Quantization]:
@@ -124,7 +124,7 @@ class _Scales:
                     self._join(alike[0], tensor)
 
     def obey_ratios(self) -> None:
-        """Scales only ever grow, which costs precision where it is not needed and never clips a value."""
+        """A scale grows, which clips nothing. Only before a result that is fixed does one have to shrink."""
         nodes = [node for node in self.graph.nodes if node.output in self.groups and node.dtype in _QUANTIZED]
         bounds = [(self.groups[node.output], ratio) for node in nodes for ratio in self._ratios(node)]
         for _ in range(_MOST_SWEEPS):
@@ -134,18 +134,18 @@ class _Scales:
 
     def _ratios(self, node: Node) -> list[Ratio]:
         ratios = node.op.ratios(node, node.dtype)
-        if isinstance(node.op, ops.WeightedOp) and (least := least_output_scale(node)):
-            return [*ratios, Ratio(tuple(node.operands), 0, 1 / least)]
-        return ratios
+        return [*ratios, *weight_ratios(node)] if isinstance(node.op, ops.WeightedOp) else ratios
 
     def _obey(self, result: _Group, ratio: Ratio) -> bool:
         operands = [self.groups[tensor] for tensor in ratio.inputs]
         found = prod(group.scale for group in operands) / result.scale
         free = [group for group in operands if not group.pinned and group is not result]
         if found * 1.001 > ratio.high and not result.pinned and result not in operands:
-            result.widen(found / ratio.high)
+            result.stretch(found / ratio.high * _MARGIN)
+        elif found * 1.001 > ratio.high and free:
+            max(free, key=lambda group: group.scale).stretch(ratio.high / found / _MARGIN)
         elif found < ratio.low * 1.001 and free:
-            min(free, key=lambda group: group.scale).widen(ratio.low / found)
+            min(free, key=lambda group: group.scale).stretch(ratio.low / found * _MARGIN)
         else:
             return False
         return True

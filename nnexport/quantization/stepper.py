@@ -43,7 +43,9 @@ class Stepper:
                 for stacked, value in zip(results, runner.run_stored([values[index] for values in inputs])):
                     stacked[index] = value
             self.values.update(zip(part.outputs, results))
-        self.values = {tensor: value for tensor, value in self.values.items() if self._last_reads.get(tensor, -1) >= end}
+        self.values = {
+            tensor: value for tensor, value in self.values.items() if self._last_reads.get(tensor, -1) >= end
+        }
 
 
 def subgraph(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> Graph:

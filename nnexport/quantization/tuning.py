@@ -93,15 +93,15 @@ def tune(
             intervals[tensor] = intervals[leader]
     # The user's own values are not clipped.
     boundary = {leaders.get(tensor, tensor) for tensor in (*graph.inputs, *graph.outputs)}
-    return Tuning(tensor_factors(classes, factors), {t: intervals[t] for t in intervals if leaders.get(t, t) not in boundary})
+    return Tuning(
+        tensor_factors(classes, factors), {t: intervals[t] for t in intervals if leaders.get(t, t) not in boundary}
+    )
 
 
 class _ActivationError:
     """The squared output error that each channel of one tensor causes, given the range in the channel's own units."""
 
-    def __init__(
-        self, seen: Importance, extremes: Extremes, useful: Interval, cap: float, records: int
-    ) -> None:
+    def __init__(self, seen: Importance, extremes: Extremes, useful: Interval, cap: float, records: int) -> None:
         self._cap = cap
         self._reach = np.stack([-extremes.low, extremes.high]).astype(np.float64)
         self._bins_per_unit = BINS / np.maximum(seen.reach, 1e-20, dtype=np.float64)
@@ -116,7 +116,9 @@ class _ActivationError:
 
         typical = np.array([[np.median(side[side > 0]) if side.any() else 0] for side in self._reach])
         live = seen.live_records * records / seen.records
-        self._excess = _UNSEEN_EXCESS * self._reach + _RARE_EXCESS * np.maximum(typical, self._reach) / (1 + live) + 1e-20
+        self._excess = (
+            _UNSEEN_EXCESS * self._reach + _RARE_EXCESS * np.maximum(typical, self._reach) / (1 + live) + 1e-20
+        )
         self._unseen = per_value * _UNSEEN_SHARE / records
 
     def best_interval(self, factors: Array | None) -> Interval:

@@ -6,19 +6,21 @@ from nnexport import ops
 from nnexport.errors import NotSupportedError
 from nnexport.graph import Constant, DType, Emitter, Graph, Node
 from nnexport.quantization.plan import Precision
-from nnexport.quantization.weights import round_weights, weight_parameters
+from nnexport.quantization.weights import rounded_weights
 
 
 def compress_weights(graph: Graph, nodes: list[Node], precision: Precision) -> None:
     """`nodes` share their weights."""
-    op, weights = nodes[0].op, nodes[0].inputs[1]
-    assert isinstance(op, ops.WeightedOp) and isinstance(weights, Constant)
+    weights = nodes[0].inputs[1]
+    assert isinstance(weights, Constant)
     if precision.weights is DType.FLOAT16:
-        widened = Emitter(graph, f"{nodes[0].name}:weights", nodes[0].layers).add(ops.Dequantize(), _half(nodes[0], weights))
+        widened = Emitter(graph, f"{nodes[0].name}:weights", nodes[0].layers).add(
+            ops.Dequantize(), _half(nodes[0], weights)
+        )
         for node in nodes:
             graph.set_input(node, 1, widened)
         return
-    stored = round_weights(weights.data, precision.weights, weight_parameters(op, weights.data, precision))
+    stored = rounded_weights(nodes[0], precision)
     for node in nodes:
         graph.set_input(node, 1, stored)
         if isinstance(node.op, ops.FullyConnected):

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnexport import ops
-from nnexport.graph import Array, Constant, DType, Node, Quantization
+from nnexport.graph import Array, Constant, DType, Node, Quantization, Ratio
+from nnexport.ops.accumulator import LEAST_RESCALE, MOST_RESCALE, SUM_LIMITS
 from nnexport.quantization.interval import Interval
 from nnexport.quantization.plan import Precision
 
-_LEAST_RESCALE = 2.0**-30  # below this, XNNPACK refuses the model and the int16 kernels miscompute
-_MOST_RESCALE = 200.0  # XNNPACK refuses 256
+_LEAST_RESCALE = 4 * LEAST_RESCALE
 _HARMLESS_RESCALE = 2.0**-14  # a weight step this small moves an int16 result by about one step
-_SUM_LIMITS = {DType.INT32: 0.95 * 2**31, DType.INT64: 2.0**38}
+_SUM_LIMITS = {DType.INT32: 0.95 * SUM_LIMITS[DType.INT32], DType.INT64: SUM_LIMITS[DType.INT64] / 16}
 _INT4_CLIPS = np.linspace(0.5, 1, 11, dtype=np.float32)
 
 
@@ -25,10 +25,11 @@ class Use(NamedTuple):
     bias: Array
 
 
-def least_output_scale(node: Node) -> float:
-    """The finest result that the kernels accept, as a multiple of the input's scale."""
+def weight_ratios(node: Node) -> list[Ratio]:
+    """Keeps the rescale factor in bounds whatever type the weights get; int4's steps are the coarsest."""
     weights = node.inputs[1]
-    return float(np.abs(weights.data).max()) / 127 / (_MOST_RESCALE / 18.2) if isinstance(weights, Constant) else 0
+    largest = float(max(weights.data.max(), -weights.data.min())) if isinstance(weights, Constant) else 0
+    return [Ratio(tuple(node.operands), 0, 0.9 * MOST_RESCALE * 7 / largest)] if largest else []
 
 
 def weight_bounds(dtype: DType) -> tuple[int, int]:
@@ -67,6 +68,13 @@ def fits_narrow_accumulator(op: ops.WeightedOp, weights: Array, precision: Preci
 def round_weights(weights: Array, dtype: DType, parameters: Quantization) -> Constant:
     stored = np.clip(parameters.quantize(weights, dtype), *weight_bounds(dtype))
     return Constant("", weights.shape, dtype, parameters, data=stored)
+
+
+def rounded_weights(node: Node, precision: Precision) -> Constant:
+    """For an op that sums in float, where no bias or accumulator bounds the scales."""
+    weights = node.inputs[1]
+    assert isinstance(node.op, ops.WeightedOp) and isinstance(weights, Constant)
+    return round_weights(weights.data, precision.weights, weight_parameters(node.op, weights.data, precision))
 
 
 def round_bias(bias: Array, input_scale: float, weights: Quantization, dtype: DType) -> Constant:

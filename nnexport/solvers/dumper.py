@@ -6,7 +6,7 @@ from pathlib import Path
 from nnexport.files import PathLike, write_files, writing
 from nnexport.solvers.solution import Trial
 
-_OWN_FILES = re.compile(r"(Configuration_\d+|FinalConfiguration)\.mpq\.json|quantized_\d+\.mpq\.tflite|errors\.mpq\.txt")
+OWN_FILES = re.compile(r"(Configuration_\d+|FinalConfiguration)\.mpq\.json|quantized_\d+\.mpq\.tflite|errors\.mpq\.txt")
 
 
 class Dumper:
@@ -19,7 +19,7 @@ class Dumper:
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             for path in self.folder.iterdir():
-                if _OWN_FILES.fullmatch(path.name):
+                if OWN_FILES.fullmatch(path.name):
                     path.unlink()
             (self.folder / "errors.mpq.txt").touch()
 

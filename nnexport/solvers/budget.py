@@ -1,0 +1,57 @@
+"""The accuracy that a mixed plan has to reach."""
+
+from nnexport.datasets import Dataset
+from nnexport.errors import UsageError
+from nnexport.evaluation import Evaluator
+from nnexport.schemes import Scheme
+from nnexport.solvers.search import Result, Search
+
+
+class Budget:
+    """Every part that the user stated has to hold: the ratio between the two ends, and the absolute bounds."""
+
+    def __init__(self, search: Search, scheme: Scheme, narrow: Result, wide: Result, held_out: Dataset | None) -> None:
+        self.narrow, self.wide = narrow, wide
+        self._gate = scheme.gate
+        is_absolute = scheme.max_mae is not None or scheme.min_agreement is not None
+        self.ratio = scheme.search.qerror_ratio if "qerror_ratio" in scheme.stated or not is_absolute else None
+        # An absolute budget is also the export's gate, so it has to hold on the held-out records too.
+        own = search.evaluator
+        others = [Evaluator(own.reference, held_out, kernels=own.kernels, executor=search.executor)] if held_out else []
+        self._evaluators = [own, *others] if is_absolute else []
+        self._figures: dict[int, tuple[float, float]] = {}
+
+    @property
+    def target_error(self) -> float | None:
+        if self.ratio is None:
+            return self._gate.max_mae
+        gap = self.narrow.error - self.wide.error
+        return self.narrow.error - (1 - self.ratio) * max(gap, 0) if self.ratio or gap <= 0 else self.wide.error
+
+    def is_met(self, result: Result) -> bool:
+        return not self.misses(result)
+
+    def misses(self, result: Result) -> list[str]:
+        """What `result` reaches, for each part of the budget that it does not meet."""
+        missed = []
+        if self.ratio is not None and (target := self.target_error) is not None and result.error > target:
+            missed.append(f"an error of {result.error:.3g}")
+        if self._evaluators:
+            mae, agreement = self._worst_figures(result)
+            if self._gate.max_mae is not None and mae > self._gate.max_mae:
+                missed.append(f"max_mae={mae:.3g}")
+            if self._gate.min_agreement is not None and agreement < self._gate.min_agreement:
+                missed.append(f"min_agreement={agreement:.3g}")
+        return missed
+
+    def _worst_figures(self, result: Result) -> tuple[float, float]:
+        if id(result) not in self._figures:  # the search keeps every result
+            comparisons = [evaluator.compare(result.model) for evaluator in self._evaluators]
+            outputs = [output for comparison in comparisons for output in comparison.outputs]
+            scores = [output for output in outputs if output.class_scores] or outputs
+            agreements = [output.top1.value for output in scores if output.top1]
+            if self._gate.min_agreement is not None and not agreements:
+                raise UsageError("min_agreement needs an output with several values to choose from", fix="use max_mae")
+            errors = [float("inf") if comparison.mae is None else comparison.mae for comparison in comparisons]
+            self._figures[id(result)] = max(errors), min(agreements, default=1)
+        return self._figures[id(result)]

@@ -1,0 +1,84 @@
+"""What every solver works with: the nodes that it may widen, and trials of plans on the real kernels."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from nnexport import flatbuffer, passes
+from nnexport.evaluation import Evaluator
+from nnexport.graph import DType, Graph, Node
+from nnexport.quantization import Plan, Precision, Quantizer, config_text, plannable
+from nnexport.solvers.solution import Observer, Trial
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+class Result(NamedTuple):
+    plan: Plan
+    graph: Graph
+    model: bytes
+    error: float  # by the user's metric
+    cost: float  # the share of multiply-accumulates that are not int8
+
+
+class Search:
+    def __init__(
+        self,
+        quantizer: Quantizer,
+        evaluator: Evaluator,
+        executor: "Executor | None",
+        observer: Observer | None,
+        source: str,
+    ) -> None:
+        self.quantizer = quantizer
+        self.graph = quantizer.graph
+        self.evaluator = evaluator
+        self.executor = executor
+        self.trials: list[Trial] = []
+        self._observer = observer
+        self._source = source
+        self._results: dict[frozenset[tuple[str, Precision]], Result] = {}
+        self.free = [node for node in plannable(self.graph) if not quantizer.precisions.pins.of(node).dtype]
+        if observer:
+            observer.on_start()
+
+    def plan(self, nodes: Iterable[Node], dtype: DType | None = None, weights: DType | None = None) -> Plan:
+        """The user's plan, with these types on those of `nodes` that are not pinned to others."""
+        return self.quantizer.plan.changed({n.name: self.quantizer.precisions.of(n, dtype, weights) for n in nodes})
+
+    def widened(self, nodes: Iterable[Node]) -> Plan:
+        return self.plan(nodes, self.quantizer.recipe.high)
+
+    def baseline(self, name: str, plan: Plan) -> Result:
+        result = self._result(plan)
+        if self._observer:
+            self._observer.on_baseline(name, result.error)
+        return result
+
+    def attempt(self, plan: Plan) -> Result:
+        """Build and measure a plan, unless that has been done."""
+        known = len(self._results)
+        result = self._result(plan)
+        if len(self._results) > known:
+            self.trials.append(Trial(len(self.trials) + 1, result.error, result.cost, len(result.model)))
+            if self._observer:
+                self._observer.on_trial(self.trials[-1], self._config(plan), result.model)
+        return result
+
+    def conclude(self, result: Result) -> None:
+        if self._observer:
+            self._observer.on_final(result.error, self._config(result.plan))
+
+    def _result(self, plan: Plan) -> Result:
+        key = frozenset(plan.exceptions.items())
+        if key not in self._results:
+            graph = self.quantizer.build(plan)
+            passes.schedule(graph)
+            model = flatbuffer.write(graph).to_bytes()
+            macs = [(node.op.macs(node), node.dtype) for node in graph.nodes]
+            wide = sum(count for count, dtype in macs if dtype.bits > 8) / max(1, sum(count for count, _ in macs))
+            self._results[key] = Result(plan, graph, model, self.evaluator.evaluate(model), wide)
+        return self._results[key]
+
+    def _config(self, plan: Plan) -> str:
+        return config_text(plan, self.quantizer.recipe.scheme, self.quantizer.overrides, self._source)

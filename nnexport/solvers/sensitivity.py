@@ -1,0 +1,109 @@
+"""The default search: widen ops in the order of error removed for cost, and find how many the budget takes."""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nnexport import ops
+from nnexport.graph import DType, Node, Tensor
+from nnexport.quantization import capped_node, range_leaders
+from nnexport.solvers.budget import Budget
+from nnexport.solvers.search import Result, Search
+from nnexport.solvers.simulation import activation_errors, weight_errors
+
+_MACS_PER_CONVERTED_VALUE = 1.0
+_MOST_TRIALS = 7
+_CLOSE_ENOUGH = 0.01  # of all the cost, between the dearest plan that failed and the cheapest that passed
+
+
+class _Source(NamedTuple):
+    """A rounding error that goes only when all of these nodes are wide."""
+
+    nodes: tuple[Node, ...]
+    error: float
+    size: int = 0  # the values that a QUANTIZE converts while only some of them are
+
+
+class _Step(NamedTuple):
+    nodes: tuple[Node, ...]
+    cost: float  # of this step and those before it
+    removed: float  # likewise, the squared error
+
+
+def solve_by_sensitivity(search: Search, budget: Budget) -> Result:
+    steps = [_Step((), 0, 0), *_ranked(_sources(search))]
+    failed, passed, best = 0, len(steps), budget.wide
+    guess = _predicted(steps, budget)
+    for _ in range(_MOST_TRIALS):
+        gap = steps[min(passed, len(steps) - 1)].cost - steps[failed].cost
+        if passed - failed <= 1 or (passed < len(steps) and gap <= _CLOSE_ENOUGH * steps[-1].cost):
+            break
+        count = min(max(guess, failed + 1), passed - 1)
+        result = search.attempt(search.widened(node for step in steps[: count + 1] for node in step.nodes))
+        if budget.is_met(result):
+            passed, best = count, result
+        else:
+            failed = count
+        guess = (failed + passed) // 2
+    return best
+
+
+def _predicted(steps: list[_Step], budget: Budget) -> int:
+    """How many steps should reach the target, if errors add up as squares."""
+    narrow, wide, target = budget.narrow.error, budget.wide.error, budget.target_error
+    share = (narrow**2 - target**2) / (narrow**2 - wide**2) if target is not None and narrow > wide else 0.75
+    return next((count for count, step in enumerate(steps) if step.removed >= share * steps[-1].removed), len(steps))
+
+
+def _sources(search: Search) -> list[_Source]:
+    graph, free, leaders = search.graph, set(search.free), range_leaders(search.graph)
+    touching: dict[Tensor, dict[Node, None]] = {}
+    for node in graph.nodes:
+        owner = capped_node(graph, node) or node
+        for tensor in (*node.operands, *node.outputs):
+            if owner in free:
+                touching.setdefault(leaders.get(tensor, tensor), {})[owner] = None
+    errors = activation_errors(search)
+    sources = [_Source(tuple(touching[t]), error, t.size) for t, error in errors.items() if t in touching]
+    if search.quantizer.recipe.high is DType.FLOAT32:  # which has exact weights too
+        weighted = [node for node in search.free if isinstance(node.op, ops.WeightedOp)]
+        sources += [_Source((node,), error) for node, error in weight_errors(search, weighted, DType.INT8).items()]
+    return sources
+
+
+def _ranked(sources: list[_Source]) -> Iterator[_Step]:
+    """Greedily. A step is credited with every source that it completes, and charged for the conversions that it adds."""
+    wide: set[Node] = set()
+    by_node: dict[Node, list[int]] = {}
+    for index, source in enumerate(sources):
+        for node in source.nodes:
+            by_node.setdefault(node, []).append(index)
+
+    def neighbours(nodes: tuple[Node, ...]) -> list[int]:
+        return sorted({index for node in nodes for index in by_node[node]})
+
+    def appraise(index: int) -> tuple[float, _Step]:
+        added = tuple(node for node in sources[index].nodes if node not in wide)
+        cost = float(sum(node.op.macs(node) + node.output.size for node in added))
+        removed = 0.0
+        for other in (sources[near] for near in neighbours(added)):
+            before = sum(node in wide for node in other.nodes)
+            after = before + sum(node in added for node in other.nodes)
+            removed += other.error * (after == len(other.nodes))
+            conversions = (0 < after < len(other.nodes)) - (0 < before < len(other.nodes))
+            cost += conversions * _MACS_PER_CONVERTED_VALUE * other.size
+        return -removed / max(cost, 1), _Step(added, cost, removed)
+
+    queue = [(appraise(index)[0], index) for index in range(len(sources))]
+    heapq.heapify(queue)
+    total = _Step((), 0, 0)
+    while queue:
+        priority, index = heapq.heappop(queue)
+        current, step = appraise(index)
+        if step.nodes and current == priority:  # otherwise a newer entry stands for it
+            wide.update(step.nodes)
+            total = _Step(step.nodes, total.cost + step.cost, total.removed + step.removed)
+            yield total
+            affected = neighbours(tuple(node for near in neighbours(step.nodes) for node in sources[near].nodes))
+            for near in affected:
+                heapq.heappush(queue, (appraise(near)[0], near))
