@@ -180,12 +180,13 @@ class Layer(Generic[P]):
         lowering.outputs[self.name] = bound._lower_node(build, lowering.inputs[self.name])
         return build.nodes
 
-    def connect(self, ports: list[Port]) -> None:
-        """Learn the input shapes, and work out the output shapes by lowering without weights."""
+    def connect(self, ports: list[Port]) -> int:
+        """Learn the input shapes, work out the output shapes by lowering without weights, and count the ops."""
         lowering = self._alone(ports, Lowering(shapes_only=True))
         with place(self):
             self.emit(self.props, lowering)
         self.input_ports, self.output_ports = ports, [value.port for value in lowering.outputs[self.name]]
+        return len(lowering.graph)
 
     def _alone(self, ports: list[Port], lowering: Lowering) -> Lowering:
         lowering.inputs[self.name] = [lowering.add_input(f"{self.name}:input", port) for port in ports]

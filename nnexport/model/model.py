@@ -39,6 +39,7 @@ class Model:
         self._layers: dict[str, Layer[Any]] = {}
         self._weights: dict[str, dict[str, Any]] = {}  # by owner
         self._type_counts: dict[str, int] = {}
+        self._op_count = 0
         self._input_order: list[str] | None = None
         self._outputs: dict[str, Connection] | None = None
 
@@ -138,7 +139,8 @@ class Model:
             for connection in layer.node.input_layers:
                 source = self._layers[connection.layer]
                 ports.append(wiring.pick(source, connection, source.output_ports or ()))
-            layer.connect(ports or layer.declared_inputs())
+            self._op_count += layer.connect(ports or layer.declared_inputs())
+            limits.OPS.check(self._op_count)
 
     def stored_weights(self, order: Iterable[Layer[Any]] | None = None) -> list[tuple[Layer[Any], Weight]]:
         """Each weight with its first user in `order`. This checks every connection, shape and limit."""

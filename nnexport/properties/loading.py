@@ -34,9 +34,9 @@ def load_properties(strings: Strings, props: type[P] | P) -> tuple[P, list[str]]
 
 def require_known(strings: Strings, *tuples: Any) -> None:
     """Refuse a key that none of the tuples has. Call it before loading, since a misspelt key is also a missing one."""
+    known = {name: None for props in tuples for name in fields(props)}
     for key, _ in split_items(strings):
-        if not any(key.lower() in fields(props) for props in tuples):
-            known = [name for props in tuples for name in fields(props)]
+        if key.lower() not in known:
             raise PropertyError(f"unknown key '{key}'", fix=suggest(key.lower(), known) if known else "remove it")
 
 

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from nnexport import limits
-from nnexport.errors import FormatError, PropertyError, UsageError, place, warn
+from nnexport.errors import FormatError, PropertyError, UsageError, listing, place, warn
 from nnexport.files import PathLike, read_text, reading
 from nnexport.formats.nntrainer import weights as bin_file
 from nnexport.formats.nntrainer.backbone import TFLiteBackbone
@@ -105,10 +106,16 @@ class _Reader:
             if any(path.samefile(other) for other in self.open_files):
                 raise FormatError("is its own backbone", fix="break the cycle of backbones")
             limits.NESTING.check(len(self.open_files))
-            limits.LAYERS.check(len(self.model.source_files))  # files without layers could fan out unchecked
             self.open_files.append(path)
             self.model.source_files.append(path)
-            for layer in self._layers(parse_sections(read_text(path))):
+            layers = self._layers(parse_sections(read_text(path)))
+            first = next(layers, None)
+            if first is None:
+                raise FormatError("has no layers", fix="remove the backbone")
+            stated = as_strings({key: keys[key] for key in keys if key not in ("backbone", "trainable")})
+            if load_properties(stated, first.node) != (first.node, []):
+                warn(f"backbone '{name}': as in NNTrainer, {listing(stated)} has no effect; set it in {path.name}")
+            for layer in chain([first], layers):
                 layer.node = load_properties(f"trainable={keys.get('trainable', 'true')}", layer.node)[0]
                 yield layer
             self.open_files.pop()

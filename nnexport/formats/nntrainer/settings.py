@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import quote, unquote
 
-from nnexport.errors import place
+from nnexport.errors import place, warn
 from nnexport.formats.nntrainer.syntax import Sections
 from nnexport.graph import Array
 from nnexport.layers import Connection
@@ -97,6 +97,8 @@ def read_settings(sections: Sections, folder: Path) -> Settings:
         paths = ModelPaths(*(keys.pop(key, None) for key in ModelPaths._fields))
         require_known(as_strings(keys), ModelProps, ModelPaths)
         model = load_strictly(as_strings(keys), ModelProps)
+    if (model.tensor_format or "NCHW").upper() != "NCHW":
+        warn(f"tensor_format={model.tensor_format} has no effect, since INI models are always NCHW; see --layout nhwc")
     training = {name: dict(sections[name]) for name in sections if name in SPECIAL_SECTIONS[1:]}
     for name, section in training.items():
         for key, value in section.items():

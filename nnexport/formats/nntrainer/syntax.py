@@ -10,6 +10,7 @@ from nnexport.errors import FormatError, warn
 Sections = dict[str, dict[str, str]]
 
 _HEAD = re.compile(r"\[([^\]]*)\]\s*(?:[#;].*)?")
+_COMMENT_OR_KEY = re.compile(r"[#;].*|[^\[=][^=]*=[^\0]*")
 _VALUE = re.compile(r"""(["'])(.*?)\1\s*(?:[#;].*)?|([^#;]*).*""")
 
 
@@ -47,7 +48,7 @@ def _numbered(lines: list[str], heads: Mapping[str, str]) -> Iterator[str]:
     for number, line in enumerate(chain(["[0]"], lines)):
         if str(number) in heads:
             line = f"[{number}]"
-        elif number and line and not re.match(r"[#;]|[^\[=][^=]*=", line):
+        elif number and line and not _COMMENT_OR_KEY.fullmatch(line):
             raise FormatError(
                 f"line {number}: cannot read {line[:40]!r}", fix="write [section], key = value or a # comment"
             )
