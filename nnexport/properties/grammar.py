@@ -14,7 +14,7 @@ _FORM = "write key=value items joined by |"
 
 def split_items(strings: Strings) -> list[tuple[str, str]]:
     """The (key, value) items in order, without spaces and brackets. Keys keep their case."""
-    items = []
+    items: list[tuple[str, str]] = []
     for string in [strings] if isinstance(strings, str) else strings:
         if not isinstance(string, str):
             raise PropertyError(f"{string!r} is not a property string", fix=_FORM)
