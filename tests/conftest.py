@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,24 @@ def corpus():
     if not CORPUS.is_dir():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"the corpus is not at {CORPUS}")
     return CORPUS
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The working folder, holding a copy of each example file."""
+    shutil.copytree(Path(__file__).resolve().parents[1] / "examples", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a system program. CI installs those that the tests use, so there a missing one is a failure."""
+
+    def find(name):
+        path = shutil.which(name)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find

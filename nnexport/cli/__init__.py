@@ -13,6 +13,7 @@ from nnexport.errors import Error, ExportWarning, FormatError, LimitError, colle
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141  # both as a shell reports the signal
+_PROGRESS_DELAY = 0.5  # seconds; a stage that is over by then shows nothing
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -91,4 +92,4 @@ def _warning_lines() -> Iterator[None]:
 def _bar(items: Iterable[Any], label: str, total: int | None) -> Iterable[Any]:
     from tqdm import tqdm
 
-    return tqdm(items, label, total, leave=False, delay=0.5)
+    return tqdm(items, label, total, leave=False, delay=_PROGRESS_DELAY)

@@ -24,10 +24,10 @@ def run_command(command: str, arguments: dict[str, Any], as_json: bool) -> tuple
 
 
 def _export(model: str, output: str | None, **options: Any) -> Report:
-    from nnexport.pipeline.destinations import default_output
+    from nnexport.pipeline.destinations import DefaultOutput
     from nnexport.pipeline.exporting import export
 
-    path = default_output(Path(model), options["quantize"]) if output is None else output
+    path = DefaultOutput(Path(model), options["quantize"]) if output is None else output
     return export(model, path, **options).report
 
 

@@ -9,13 +9,17 @@ from nnexport.files import PathLike
 _COMPANIONS = {".cc": ".h", ".ini": ".bin"}
 
 
-def default_output(model: Path, scheme: str | None) -> Path:
-    """Beside the model. A .tflite source gets the scheme in its name, since it may not be replaced."""
-    stem = model.resolve() if model.name in ("", "..") else model
-    if model.suffix.lower() != ".tflite":
-        return stem.parent / f"{stem.name if model.is_dir() else stem.stem}.tflite"
-    word = "".join(filter(str.isalnum, (scheme or "exported").partition("|")[0])).lower()
-    return model.with_name(f"{model.stem}_{word}.tflite")
+class DefaultOutput:
+    """Where the command writes without -o: beside the model. Unlike a named output, it may not replace an input."""
+
+    def __init__(self, model: Path, scheme: str | None) -> None:
+        stem = model.stem
+        if model.suffix.lower() == ".tflite":
+            stem += "_" + "".join(filter(str.isalnum, (scheme or "exported").partition("|")[0])).lower()
+        self._path = model.parent / f"{stem or 'model'}.tflite"
+
+    def __fspath__(self) -> str:
+        return str(self._path)
 
 
 def output_paths(output: Path | None) -> list[Path]:
@@ -34,16 +38,19 @@ def report_paths(report: PathLike | None) -> list[Path]:
 
 def protect_inputs(outputs: Sequence[Path], inputs: Iterable[Path], remedy: str = "choose another name") -> None:
     """Files are compared by identity, so no link or other spelling gets round this."""
-    existing = {_identity(path): path for path in outputs if path.exists()}
-    for path in inputs if existing else ():
-        if path.exists() and (output := existing.get(_identity(path))):
-            raise UsageError(f"{output}: is an input of this command, and would be replaced", fix=remedy)
+    existing = {identity: path for path in outputs if (identity := _identity(path))}
+    for identity in map(_identity, inputs) if existing else ():
+        if identity in existing:
+            raise UsageError(f"{existing[identity]}: is an input of this command, and would be replaced", fix=remedy)
 
 
 def is_same_file(one: Path, other: Path) -> bool:
-    return one.exists() and other.exists() and one.samefile(other)
+    return _identity(one) is not None and _identity(one) == _identity(other)
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
     return status.st_dev, status.st_ino

@@ -103,7 +103,7 @@ def export(
         if path and output_format(path) == ".ini":
             facts = _save_ini(source, path, options)
             return ExportResult(Report(facts._replace(warnings=tuple(warnings))), None)
-        job = Job(source, path, options, warnings)
+        job = Job(source, output, options, warnings)
         with job.resources:
             for stage in STAGES:
                 stage(job)

@@ -53,10 +53,11 @@ def check_passes(baseline: Baseline, runner: Runner, original: Callable[[], Grap
     inputs = counted(len(results), baseline.origin)
     if silent := [name for name, told in zip(runner.graph.output_names, telling.any(axis=0)) if not told]:
         detail = f"output '{silent[0]}' is constant, not finite or swamped by rounding on {inputs}"
-        warn(f"the check of the passes is inconclusive: {detail}; give real records with --data or --golden")
+        warn(f"the check of the passes is inconclusive: {detail}; try other records, with --data or --golden")
         return Check("passes", "inconclusive", detail)
     largest = float(differences[telling].max(initial=0))
-    detail = f"float file within {largest:.1e} of the graph before the passes, on {inputs} ({runner.kernels})"
+    nearness = f"within {largest:.1e} of" if largest else "equal to"
+    detail = f"float file {nearness} the graph before the passes, on {inputs} ({runner.kernels})"
     return Check("passes", "passed", detail, largest)
 
 

@@ -63,7 +63,7 @@ def judge(job: Job, scheme: Scheme) -> None:
     blamed = _blamed(layers)
     cause = f"the {scheme.name} model {'has collapsed' if collapses else 'misses its gate'}: {listing(faults, most=2)}"
     if blamed:
-        named = (f"'{layer.layer}' ({words.decibels(layer.own_sqnr_db)})" for layer in blamed)
+        named = (f"'{words.name(layer.layer)}' ({words.decibels(layer.own_sqnr_db)})" for layer in blamed)
         cause += f"; most error arises in {listing(named)}"
     if not job.options.force:
         with place(job.source.name):
@@ -121,7 +121,8 @@ def _blamed(layers: Sequence[LayerError]) -> list[LayerError]:
 def _remedy(scheme: Scheme, blamed: Sequence[LayerError]) -> str:
     ideas = ["check that the data and --preprocess match training"]
     if blamed and scheme.needs_data:
-        ideas.append(f"try --set '{blamed[0].layer}: dtype={'float32' if blamed[0].precision == 'int16' else 'int16'}'")
+        wider = "float32" if blamed[0].precision == "int16" else "int16"
+        ideas.append(f"try --set '{words.name(blamed[0].layer)}: dtype={wider}'")
     if scheme.name not in ("mixed", "int16"):
         ideas.append("try -q mixed or -q int16" if scheme.needs_data else "try another scheme")
     return f"{', '.join(ideas)}, or write it anyway with --force"

@@ -4,8 +4,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnexport.files import PathLike
 from nnexport.flatbuffer import Serialized
 from nnexport.graph import Graph
+from nnexport.pipeline.destinations import DefaultOutput
 from nnexport.pipeline.options import Options, choose_recipe, choose_target, output_format
 from nnexport.pipeline.sources import Source
 from nnexport.report.facts import Facts
@@ -23,13 +25,14 @@ class Job:
     reference: Graph  # the optimized float graph of a quantized export
     file: Serialized
 
-    def __init__(self, source: Source, output: Path | None, options: Options, warnings: list[str]) -> None:
+    def __init__(self, source: Source, output: PathLike | None, options: Options, warnings: list[str]) -> None:
         self.source = source
-        self.output = output
+        self.output = None if output is None else Path(output)
+        self.output_is_named = not isinstance(output, DefaultOutput)
         self.options = options
         self.warnings = warnings
         self.resources = ExitStack()
-        self.format = output_format(output)
+        self.format = output_format(self.output)
         self.target = choose_target(options, self.format)
         self.recipe = choose_recipe(options, self.target)
         self.kernels = ""

@@ -58,7 +58,8 @@ def open_data(job: Job) -> None:
 
 def claim_outputs(job: Job) -> None:
     """Only the file that -o names may replace an input."""
-    unnamed = destinations.output_paths(job.output)[1:] + destinations.report_paths(job.options.report)
+    paths = destinations.output_paths(job.output) + destinations.report_paths(job.options.report)
+    unnamed = [path for path in paths if not (path == job.output and job.output_is_named)]
     destinations.protect_inputs(unnamed, job.inputs)
     if job.options.dump is not None:
         from nnexport.pipeline.dumps import GraphDump, earlier_files
@@ -67,7 +68,7 @@ def claim_outputs(job: Job) -> None:
         destinations.protect_inputs(earlier_files(folder), job.inputs, "dump into another folder")
         job.dump = GraphDump(folder)
         job.dump("lowered", job.graph)
-    for path in destinations.output_paths(job.output) + unnamed:
+    for path in paths:
         require_writable(path)
 
 

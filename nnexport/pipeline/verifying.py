@@ -34,7 +34,7 @@ def verify_file(model: PathLike, expect: str | None, target: str | None, max_op_
     if verdict.passed:
         return facts
     message = f"{model}: {counted(len(verdict.faults), 'fault')} for {runtime}, such as {verdict.faults[0]}"
-    failure = Failure(f"{message}; export the model again for this target", VerificationError.exit_status)
+    failure = Failure(f"{message}; export it again from its source", VerificationError.exit_status)
     return facts._replace(ok=False, error=failure)
 
 

@@ -11,7 +11,8 @@ def dot_text(graph: Graph, title: str) -> str:
     def label(*lines: str) -> str:
         # Graphviz reads backslash escapes and HTML entities even in a plain label.
         plain = (graphviz.escape("".join(c if c.isprintable() else " " for c in line)) for line in lines)
-        return str(graphviz.nohtml("\\n".join(plain).replace("&", "&amp;")))
+        marked: str = graphviz.nohtml("\\n".join(plain).replace("&", "&amp;"))  # str() would drop the mark
+        return marked
 
     dot = graphviz.Digraph(comment=MARK, graph_attr={"label": label(title), "labelloc": "t"})
     dot.attr("node", shape="box", fontname="Helvetica", fontsize="11")

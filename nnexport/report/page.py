@@ -66,7 +66,7 @@ def _rows(facts: Facts, file: FileFacts) -> list[Row]:
     rows = [Row(port.name, "input", port.dtype) for port in file.inputs]
     for op in file.ops:
         error = errors.get(op.name)
-        rows.append(Row(error.layer if error else op.label, op.code, op.dtype, op, error))
+        rows.append(Row(words.name(error.layer if error else op.label), op.code, op.dtype, op, error))
     return rows
 
 
@@ -97,7 +97,11 @@ def _figures(facts: Facts) -> list[Figure]:
     if file := facts.file:
         figures += [
             Figure("Flash", words.size(file.bytes), f"{words.amount(file.parameters)} parameters"),
-            Figure("Peak activations", words.size(file.peak_bytes), f"at {file.peak_op}" if file.peak_op else ""),
+            Figure(
+                "Peak activations",
+                words.size(file.peak_bytes),
+                f"at {words.name(file.peak_op)}" if file.peak_op else "",
+            ),
             Figure("Multiply-accumulates", words.amount(file.macs), words.counted(len(file.ops), "op")),
         ]
         if file.arena:

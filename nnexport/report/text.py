@@ -17,7 +17,7 @@ _WIDTH = 108
 _INDENT = 12
 _SHOWN = 3  # inputs, outputs and notes in a summary
 _SHOWN_KINDS = 10
-_SHOWN_LAYERS = 8
+_SHOWN_LAYERS = 5
 
 
 def as_text(facts: Facts) -> str:
@@ -80,7 +80,8 @@ def _evaluate(facts: Facts) -> Iterator[str]:
 def _inspect(facts: Facts) -> Iterator[str]:
     assert facts.file
     rows = [(layer.name, layer.type, layer.shapes, layer.parameters, layer.macs) for layer in facts.layers] or [
-        (op.label, f"{op.code} v{op.version} {op.dtype}", op.shapes, op.parameters, op.macs) for op in facts.file.ops
+        (words.name(op.label), f"{op.code} v{op.version} {op.dtype}", op.shapes, op.parameters, op.macs)
+        for op in facts.file.ops
     ]
     cells = [[name, kind, words.shapes(shapes), f"{held:,}", f"{macs:,}"] for name, kind, shapes, held, macs in rows]
     cells.append(["total", "", "", f"{sum(row[3] for row in rows):,}", f"{sum(row[4] for row in rows):,}"])
@@ -117,7 +118,7 @@ def metric_rows(comparison: "Comparison") -> list[list[str]]:
 def _file_lines(file: FileFacts, most_ports: int | None, most_kinds: int | None) -> list[Line]:
     kinds = (f"{kind.uses} {kind.code} v{kind.version}" for kind in file.operators)
     memory = f"{words.size(file.peak_bytes)} of activations at most" + (
-        f", at '{file.peak_op}'" if file.peak_op else ""
+        f", at '{words.name(file.peak_op)}'" if file.peak_op else ""
     )
     if file.arena:
         memory += f"; Micro arena {file.arena.bytes:,} bytes ({'measured' if file.arena.measured else 'estimated'})"
@@ -143,7 +144,7 @@ def _output_line(output: "OutputComparison") -> str:
 def _layer_errors(errors: "Sequence[LayerError]") -> str:
     rows = (
         [
-            row.layer,
+            words.name(row.layer),
             " ".join(dict.fromkeys(row.ops)),
             row.precision,
             words.decibels(row.own_sqnr_db),

@@ -51,6 +51,12 @@ def port(tensor: Port) -> str:
     return text if tensor.scale is None else f"{text}, scale {tensor.scale:.6g}, zero point {tensor.zero_point}"
 
 
+def name(layer: str) -> str:
+    """TensorFlow's converter joins the names of all that it fuses with `;`. The short form is a glob for --set."""
+    first, _, rest = layer.partition(";")
+    return f"{first};*" if first and rest else layer
+
+
 def printable(text: str) -> str:
     """A name from a model file must not move the cursor, start a line or fail to encode."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,152 @@
+"""However a command ends: one line, the right status, and no file changed."""
+
+import os
+import pty
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nnexport.files import write_files
+from nnexport.pipeline import stages
+from tests.command import INT8, run, snapshot
+
+COMMAND = [sys.executable, "-m", "nnexport"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required: COMMAND"),
+        ("exprot", "invalid choice"),
+        ("export", "required: MODEL"),
+        ("export digits.ini --forc", "unrecognized arguments"),
+        ("export digits.ini --batch two", "invalid int value"),
+        ("export digits.ini --batch 0", "batch of 0"),
+        ("export missing.ini", "missing.ini: cannot be read"),
+        ("export ''", "folder"),
+        ("export /", "folder"),
+        ("export digits.npz", "not named as a model"),
+        ("export digits.ini -o out.onnx", "names no output format"),
+        ("export digits.ini -o ''", "names no output format"),
+        ("export digits.ini -o nowhere/out.tflite", "folder does not exist"),
+        (f"export digits.ini -o {'n' * 300}.cc", "cannot be written"),
+        ("export digits.ini --report out.txt", "web page"),
+        ("export digits.ini --dump digits.bin", "cannot be written"),
+        ("export digits.ini --layout nchw", "no layout"),
+        ("export digits.ini --target mikro", "did you mean 'micro'"),
+        ("export digits.ini --target ethos-u", "no float ops"),
+        ("export digits.ini --runtime xnpack", "did you mean 'xnnpack'"),
+        ("export digits.ini --max-op-version CONV_2D", "is not OP=N"),
+        ("export digits.ini --max-op-version CONV2D=1", "did you mean 'CONV_2D'"),
+        ("export digits.ini -q int9", "no quantization scheme"),
+        ("export digits.ini -q ''", "not a quantization scheme"),
+        ("export digits.ini -q int8", "needs records"),
+        ("export digits.ini -q int8 --eval-data digits.npz", "needs records"),
+        ("export digits.ini -q 'float16 | max_mae=1'", "need records"),
+        (f"export {INT8} --set 'conv9: dtype=int16'", "conv9"),
+        (f"export {INT8} --jobs 0", "positive"),
+        (f"export {INT8} --jobs 2 --scheduler tcp://127.0.0.1:1", "give only one"),
+        ("evaluate digits.ini digits.ini", "required: --data"),
+        ("inspect missing.tflite", "missing.tflite: cannot be read"),
+    ],
+)
+def test_bad_usage_is_one_line_and_one_document(line, message, scratch):
+    before = snapshot(scratch)
+    outcome = run(line, 2)
+    assert message in outcome.error and outcome.out == ""
+    report = run(f"{line} --json", 2).json
+    assert (report["ok"], report["error"]["exit_status"]) == (False, 2) and message in report["error"]["message"]
+    assert snapshot(scratch) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "flag"),
+    [
+        ("--eval-data digits.npz", "--eval-data"),
+        ("--set 'conv1: dtype=int16'", "--set"),
+        ("--preprocess scale=2", "--preprocess"),
+        ("--force", "--force"),
+        ("--per-layer", "--per-layer"),
+        ("--scheduler tcp://127.0.0.1:1", "--scheduler"),
+        ("--no-check --data digits.npz", "--data"),
+        ("--no-check --runtime builtin", "--runtime"),
+        ("-q float16 --per-layer", "--per-layer"),
+        ("-q dynamic --data digits.npz --eval-data digits.npz", "--data"),
+        ("-o out.ini -q float16", "--quantize"),
+        ("-o out.ini --no-check", "--no-check"),
+        ("-o out.ini --target micro", "--target"),
+        ("-o out.ini --batch 2", "--batch"),
+    ],
+)
+def test_an_option_without_effect_is_refused(options, flag, scratch):
+    error = run(f"export digits.ini {options}", 2).error
+    assert error.startswith(f"error: {flag} ") and "no effect" in error
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("digits.ini --jobs 2", "--jobs has no effect"),
+        ("digits.keras --layout nhwc", "--layout nhwc has no effect"),
+        ("digits.ini -o out.cc --target litert", "checked for litert"),
+    ],
+)
+def test_a_warning_is_a_line_and_part_of_the_report(line, message, scratch):
+    outcome = run(f"export {line} --json")
+    assert outcome.err.startswith("warning: ") and outcome.err.count("\n") == 1 and message in outcome.err
+    assert [message in warning for warning in outcome.json["warnings"]] == [True]
+
+
+@pytest.mark.parametrize(("fault", "status"), [(KeyboardInterrupt, 130), (MemoryError, 2)])
+def test_an_interrupted_write_leaves_the_old_file(fault, status, scratch, monkeypatch):
+    def halfway():
+        yield b"half a file"
+        raise fault
+
+    (scratch / "out.tflite").write_bytes(b"old")
+    before = snapshot(scratch)
+    monkeypatch.setattr(stages, "write_files", lambda contents: write_files({path: halfway() for path in contents}))
+    assert run("export digits.ini -o out.tflite --no-check", status).error
+    assert snapshot(scratch) == before
+
+
+def test_a_full_disk_leaves_neither_of_two_files(scratch):
+    def limit():  # room for the header, but not for the source
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    before = snapshot(scratch)
+    done = subprocess.run([*COMMAND, "export", "digits.ini", "-o", "out.cc"], capture_output=True, preexec_fn=limit)
+    assert done.returncode == 2 and done.stderr.decode().startswith("error: out.cc: cannot be written")
+    assert snapshot(scratch) == before
+
+
+def test_a_closed_or_full_standard_output_gives_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, "props"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+    if (device := Path("/dev/full")).exists():
+        with device.open("wb") as full:
+            done = subprocess.run([*COMMAND, "props"], stdout=full, stderr=subprocess.PIPE)
+        assert done.returncode == 2 and done.stderr.count(b"\n") == 1
+
+
+def test_progress_shows_on_a_terminal_and_not_in_a_pipe(scratch):
+    script = "import nnexport.cli as c, sys; c._PROGRESS_DELAY = 0; sys.exit(c.main())"
+    command = [sys.executable, "-c", script, "evaluate", "digits.ini", "digits.ini", "--data", "digits.npz"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TQDM_NCOLS": "80", "TQDM_NROWS": "24"}
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True, env=environment)
+    os.close(terminal)
+    assert b"evaluating" in os.read(screen, 4096)
+    os.close(screen)
+
+
+def test_help_and_version_succeed():
+    assert "--quant-config" in run("export --help").out
+    assert run("--version").out.startswith("nnexport 0.")

@@ -1,0 +1,119 @@
+import warnings
+
+import numpy as np
+import pytest
+
+import nnexport
+from nnexport import ops
+from nnexport.errors import AccuracyError, DataError, UsageError
+from nnexport.graph import Emitter, Graph, Target, Tensor
+from nnexport.pipeline.targeting import default_kernels
+from tests.command import INT8, run, snapshot
+
+pytestmark = pytest.mark.usefixtures("scratch")
+CRUSHED = "--set 'conv2: range=0,100000'"  # every value of the layer rounds to zero
+
+
+def near_ties(margin):
+    """A classifier whose scores are all about 10 and differ by `margin`: a high SQNR, but a doubtful top class."""
+    model = nnexport.Model()
+    model.add("input", input_shape="1:1:12")
+    weight = np.random.default_rng(0).normal(0, margin, (12, 8))
+    model.add("fully_connected", name="logits", unit=8).set_weights(weight, np.full(8, 10))
+    return model
+
+
+def export(model, records=200, scheme="int8 | effort=fast", **options):
+    data = np.random.default_rng(1).normal(size=(records, 12))
+    return nnexport.export(model, quantize=scheme, data=data, **options).report.to_dict()
+
+
+def test_a_collapse_writes_nothing_and_names_the_layer(scratch):
+    before = snapshot(scratch)
+    error = run(f"export {INT8} {CRUSHED} --report page.html", 1).error
+    assert "collapsed" in error and "arises in 'conv2'" in error and "--force" in error
+    assert snapshot(scratch) == before
+
+
+def test_force_writes_it_and_hides_nothing(scratch):
+    outcome = run(f"export {INT8} {CRUSHED} --force --report page.html")
+    assert "warning: the int8 model has collapsed" in outcome.err and "FORCED" in outcome.out
+    assert (scratch / "digits.tflite").exists()
+    assert "Failed the accuracy gate" in (scratch / "page.html").read_text()
+
+
+def test_agreement_alone_can_be_a_collapse():
+    with pytest.raises(AccuracyError, match="collapsed: output 'logits' has a top-1 agreement"):
+        export(near_ties(1e-4), check=False)
+
+
+@pytest.mark.parametrize(("margin", "records"), [(1e-4, 95), (0.012, 500)])
+def test_low_agreement_only_warns_on_few_records_or_above_half(margin, records):
+    with pytest.warns(nnexport.ExportWarning, match="picks float's class on only"):
+        report = export(near_ties(margin), records, check=False)
+    assert report["accuracy"]["records"] == records // 5 and len(report["warnings"]) == 1
+
+
+def test_stricter_gates_hold_exactly():
+    model = near_ties(0.05)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        output = export(model, 500)["accuracy"]["outputs"][0]
+        mae, agreement = output["mae"], output["top1"]["value"]
+        assert export(model, 500, f"int8 | effort=fast | max_mae={mae} | min_agreement={agreement}")["ok"]
+    for gate in (f"max_mae={mae * 0.99}", f"min_agreement={agreement + 0.001}"):
+        with pytest.raises(AccuracyError, match=f"misses its gate.*{gate.partition('=')[0]}"):
+            export(model, 500, f"int8 | effort=fast | {gate}")
+
+
+def test_min_agreement_needs_something_to_agree_on():
+    model = nnexport.Model()
+    model.add("input", input_shape="1:1:12")
+    model.add("fully_connected", unit=1)
+    model.randomize_weights()
+    with pytest.raises(UsageError, match="use max_mae"):
+        export(model, scheme="int8 | effort=fast | min_agreement=0.5")
+
+
+def test_schemes_without_calibration_say_when_nothing_was_measured():
+    assert "not measured" in run("export digits.ini -q float16").out
+    for option in ("--data", "--eval-data"):
+        assert run(f"export digits.ini -q dynamic {option} digits.npz --json").json["accuracy"]["records"] == 500
+
+
+@pytest.mark.filterwarnings("ignore::nnexport.ExportWarning")
+def test_records_on_which_float_itself_fails_are_bad_data():
+    model = nnexport.Model()
+    model.add("input", input_shape="1:1:12")
+    model.add("fully_connected", unit=3).set_weights(np.full((12, 3), 1e4), np.zeros(3))
+    with pytest.raises(DataError, match="NaN or infinite in float"):
+        nnexport.export(model, quantize="float16", data=np.full((30, 12), 1e36))
+
+
+def test_eval_data_is_what_is_measured_on():
+    images = np.load("digits.npz")["x"]
+    np.save("fit.npy", images[:200])
+    np.save("judge.npy", images[190:240])
+    outcome = run("export digits.ini -q 'int8 | effort=fast' --data fit.npy --eval-data judge.npy --json")
+    assert outcome.json["accuracy"]["records"] == 50
+    assert "10 of the 50 --eval-data records are in --data too" in outcome.err
+
+
+def test_a_single_record_cannot_be_held_out():
+    np.save("one.npy", np.load("digits.npz")["x"][:1])
+    warnings = run("export digits.ini -q 'int8 | effort=fast' --data one.npy").err
+    assert "only 1 record" in warnings and "no record could be held out" in warnings
+
+
+@pytest.mark.parametrize(
+    ("options", "kernels"),
+    [("--target micro", "reference"), ("--target ethos-u", "reference"), ("--runtime builtin", "builtin")],
+)
+def test_the_report_names_the_kernels(options, kernels):
+    assert run(f"export {INT8} {options} --json").json["accuracy"]["kernels"] == kernels
+
+
+def test_an_op_that_the_reference_kernels_lack_runs_on_the_builtin_ones():
+    graph = Graph([Tensor("x", (1, 4))])
+    graph.outputs = [Emitter(graph, "y", ()).add(ops.Elu(), graph.inputs[0])]
+    assert default_kernels(graph, Target.MICRO) == "builtin"
