@@ -81,7 +81,7 @@ class Decoder:
     def string(self, at: int) -> str:
         text = self.blob(at)
         end = at + 4 + len(text)
-        if at and self.view[end : end + 1] != b"\0":
+        if at and (end >= self._size or self.view[end]):
             raise damaged(f"the string at byte {at} has no end")
         return text.decode(errors="replace")
 

@@ -57,9 +57,13 @@ def read_contents(data: Data) -> Contents:
     decoder.check("Model", model, "description", "metadata_buffer")
     file = _File(decoder, model)
     signatures = decoder.tables("SignatureDef", model["signature_defs"])
-    readers = [_SubgraphReader(file, table) for table in decoder.tables("SubGraph", model["subgraphs"])]
-    if not readers:
+    subgraphs = decoder.tables("SubGraph", model["subgraphs"])
+    if not subgraphs:
         raise StructureError("the file holds no graph")
+    for part in ("tensors", "inputs", "outputs", "operators"):
+        if not subgraphs[0][part]:  # an empty list will do, but Micro crashes on none
+            raise StructureError(f"the graph has no list of {part}")
+    readers = [_SubgraphReader(file, table) for table in subgraphs]
     for signature in reversed(signatures):
         _pick(readers, signature["subgraph_index"], "subgraph").sign(signature)
     for entry in decoder.tables("Metadata", model["metadata"]):

@@ -47,7 +47,7 @@ class Child:
             status = self._process.returncode
             raise FormatError(
                 f"the model crashed the {self._kernels} kernels ({'signal' if status < 0 else 'status'} {abs(status)})",
-                fix="check the ops that `nnexport verify` lists as unchecked, and the data",
+                fix="try other kernels, and look at the ops that `nnexport verify` lists",
             ) from None
         except BaseException:  # an answer that is still on its way would be taken for the next one
             self._stop()

@@ -109,7 +109,9 @@ class Runner:
         self._index_check: Runner | None = Runner(model, "builtin") if is_exposed else None
 
     def _start(self) -> Interpreter:
-        if not (self.verdict.unchecked or self.verdict.faults):
+        is_plain = self.kernels in ("reference", "micro")
+        may_abort = is_plain and any(node.op.may_abort(node) for node in self.graph.nodes)
+        if not (self.verdict.unchecked or self.verdict.faults or may_abort):
             return start(self._program)
         from nnexport.runtime.child import Child
 

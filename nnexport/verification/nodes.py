@@ -46,6 +46,8 @@ def judge(graph: Graph, node: Node, target: Target, inspector: Inspector, has_pl
         remarks += _rule_faults(node)
     if isinstance(op, ops.Gather):
         remarks += _index_faults(op, node)
+    elif any(tensor.dtype is DType.INT64 for at, tensor in enumerate(node.inputs) if at in op.parameter_inputs):
+        remarks.append((UNCHECKED, "its sizes or axes are int64, which some kernels read as int32"))
     if not all(tensor.size for tensor in (*node.operands, *node.outputs)):
         remarks.append((UNCHECKED, "it has an empty tensor, which not every kernel allows for"))
     return remarks
@@ -133,7 +135,7 @@ def _ratio_faults(node: Node) -> Iterator[Remark]:
         if not ratio.low <= found < ratio.high:
             names = " times ".join(role(node, tensor) for tensor in ratio.inputs)
             bound = f"below {ratio.high:g}" if found >= ratio.high else f"at least {ratio.low:g}"
-            yield UNSAFE, f"the scale of {names} is {found:.3g} times the result's, but the kernels need {bound}"
+            yield WRONG, f"the scale of {names} is {found:.3g} times the result's, but the kernels need {bound}"
 
 
 def _index_faults(op: ops.Gather, node: Node) -> Iterator[Remark]:

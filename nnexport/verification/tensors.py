@@ -66,7 +66,7 @@ def _parameter_fault(tensor: Tensor, parameters: Quantization, is_bias: bool) ->
         if not (0 if is_bias else _LEAST_SCALE) <= scale <= _MOST_SCALE:
             return f"has the scale {scale:g}, but a scale must be positive, finite and not subnormal"
     low, high = (0, 0) if tensor.dtype is DType.INT16 else _BOUNDS[tensor.dtype]
-    for zero_point in _ends(zero_points):
+    for zero_point in _ends(zero_points) if np.count_nonzero(zero_points) else ():
         if not low <= zero_point <= high:
             return f"has the zero point {zero_point}, but {tensor.dtype} needs {f'{low} to {high}' if high else 0}"
     return None

@@ -10,8 +10,10 @@ SHOWN = 3
 
 
 class Severity(Enum):
-    UNSAFE = auto()  # a fault that can crash the kernels
-    WRONG = auto()  # a fault that they survive: they refuse the model, miscompute, or do what was not asked for
+    UNSAFE = auto()  # a fault that leaves nothing worth running
+    WRONG = (
+        auto()
+    )  # a fault of the numbers, or not what was asked for; such a file may still be run, in a child process
     UNCHECKED = auto()  # no fault that we know of, and no assurance either
 
 

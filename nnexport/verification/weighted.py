@@ -23,9 +23,10 @@ def weighted_faults(graph: Graph, op: ops.WeightedOp, node: Node, target: Target
     if faults or not (before and after and stored):
         return faults
     steps = stored.scales.astype(np.float64) * before.scale  # what one count of each channel's sum stands for
+    factors = steps / after.scale
     if bias:
         faults += _bias_faults(bias, steps, is_shared=graph.only_reader(bias) is None)
-    return [*faults, *_sum_faults(op, node, target, before, steps / after.scale)]
+    return [*faults, *_factor_faults(node, target, factors), *_sum_faults(op, node, target, before, factors)]
 
 
 def _weight_faults(op: ops.WeightedOp, node: Node, target: Target) -> Iterator[Remark]:
@@ -42,7 +43,7 @@ def _weight_faults(op: ops.WeightedOp, node: Node, target: Target) -> Iterator[R
     honoured = weights.dtype is DType.UINT8 or (
         isinstance(op, ops.FullyConnected) and node.dtype is DType.INT8 and not parameters.per_channel
     )
-    if not honoured and parameters.zero_points.any():
+    if not honoured and np.count_nonzero(parameters.zero_points):
         yield WRONG, f"the weights have a zero point other than 0, which the {weights.dtype} kernels ignore or refuse"
 
 
@@ -68,39 +69,41 @@ def _bias_faults(bias: Tensor, steps: Array, is_shared: bool) -> Iterator[Remark
     parameters = bias.quantization
     if parameters is None:
         yield WRONG, "the bias has no scale"
-    elif parameters.zero_points.any():
+    elif np.count_nonzero(parameters.zero_points):
         yield WRONG, "the bias has a zero point other than 0"
     else:
         off = np.abs(parameters.scales - steps) > _BIAS_TOLERANCE * steps + 1e-44
         # TensorFlow's converter lets ops of any scale share a bias of zeros, which is harmless.
-        if off.any() and not (is_shared and isinstance(bias, Constant) and not bias.data.any()):
+        if np.count_nonzero(off) and not (is_shared and isinstance(bias, Constant) and not bias.data.any()):
             scales, needed = np.broadcast_arrays(parameters.scales, steps)
             at = int(off.argmax())
             found = f"the bias has the scale {scales[at]:.6g} {_channels(off)}"
             yield WRONG, f"{found}, but the kernel assumes the input's times the weights', {needed[at]:.6g}"
-    if isinstance(bias, Constant) and (saturated := _is_saturated(bias)).any():
-        yield WRONG, f"the bias is saturated {_channels(saturated)}: its value does not fit {bias.dtype} at this scale"
+
+
+def _factor_faults(node: Node, target: Target, factors: Array) -> Iterator[Remark]:
+    meets_xnnpack = target is Target.LITERT and node.dtype is not DType.INT16
+    most = accumulator.MOST_RESCALE if meets_xnnpack else accumulator.MOST_INT16_RESCALE
+    if (largest := factors.max()) >= most:
+        found = f"the rescale factor is {largest:.3g} {_channels(factors >= most)}"
+        yield WRONG, f"{found}, but the kernels need it below {most:g}"
 
 
 def _sum_faults(
     op: ops.WeightedOp, node: Node, target: Target, before: Quantization, factors: Array
 ) -> Iterator[Remark]:
-    is_wide = node.dtype is DType.INT16
-    most = accumulator.MOST_RESCALE if target is Target.LITERT and not is_wide else accumulator.MOST_INT16_RESCALE
-    if (largest := factors.max()) >= most:
-        found = f"the rescale factor is {largest:.3g} {_channels(factors >= most)}"
-        yield WRONG if largest < 2**30 else UNSAFE, f"{found}, but the kernels need it below {most:g}"
     weights, bias = node.inputs[1], op.bias(node.inputs)
-    if not isinstance(weights, Constant) or not weights.quantization:
-        return
     width = _accumulator(op, node, target)
     limit, axis = accumulator.SUM_LIMITS[width], op.quantization.channel_axis
-    offsets = np.zeros(1)
-    if isinstance(bias, Constant):
-        offsets = np.where(_is_saturated(bias), 0.0, bias.data.reshape(-1))  # those have their own fault
+    offsets = bias.data.reshape(-1).astype(np.float64) if isinstance(bias, Constant) else np.zeros(1)
     # Most sums are harmless whatever the weights are, which saves reading them.
     crude = 2.0 ** (node.dtype.bits + 8) * (weights.size // weights.shape[axis]) + np.abs(offsets).max()
-    if crude < limit and crude * accumulator.LEAST_RESCALE < 1:
+    if crude < _SATURATED * min(limit, 1 / accumulator.LEAST_RESCALE):
+        return
+    if (saturated := np.abs(offsets) >= _SATURATED * 2.0 ** (width.bits - 1)).any():
+        yield WRONG, f"the bias is saturated {_channels(saturated)}: its value does not fit {width} at this scale"
+        offsets[saturated] = 0  # one fault is enough for those channels
+    if not isinstance(weights, Constant) or not weights.quantization:
         return
     rows = np.moveaxis(weights.data, axis, 0).reshape(weights.shape[axis], -1)
     if zero_point := weights.quantization.zero_point:
@@ -118,10 +121,6 @@ def _accumulator(op: ops.WeightedOp, node: Node, target: Target) -> DType:
     is_narrow = vars(op).get("quantized_bias_type") is DType.INT32
     is_optimized = isinstance(op, ops.FullyConnected) and target is Target.LITERT  # only a bias makes that kernel wide
     return DType.INT64 if node.dtype is DType.INT16 and not (is_narrow or is_optimized) else DType.INT32
-
-
-def _is_saturated(bias: Constant) -> Array:
-    return np.asarray(np.abs(bias.data.reshape(-1).astype(np.float64)) >= _SATURATED * 2.0 ** (bias.dtype.bits - 1))
 
 
 def _channels(marked: Array) -> str:

@@ -30,7 +30,8 @@ def single(op, inputs, *outputs):
     """A graph of one node, taken as it is given."""
     inputs = [value if isinstance(value, Tensor) else Constant.of(value) for value in inputs]
     graph = Graph(dict.fromkeys(x for x in inputs if not isinstance(x, Constant) and not x.is_variable))
-    graph.outputs = graph.insert(Node(op, inputs, list(outputs))).outputs
+    graph.insert(Node(op, inputs, list(outputs)))
+    graph.outputs = list(outputs)
     return graph
 
 

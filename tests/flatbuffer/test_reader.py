@@ -216,6 +216,7 @@ def test_an_op_without_results_is_refused():
         ("graph.tensors[0].shape", [1, -5], "impossible shape"),
         ("graph.tensors[0].shape", [2**20, 0, 2**20], "past the limit"),
         ("graph.outputs", [77], "tensor 77"),
+        ("graph.outputs", None, "no list of outputs"),
         ("model.subgraphs", [], "holds no graph"),
         ("model.signatureDefs[0].subgraphIndex", 3, "subgraph 3"),
     ],
@@ -268,7 +269,10 @@ def test_mutated_bytes_give_a_verdict_or_our_own_error(build):
 def test_a_small_file_cannot_describe_a_vast_one():
     out = Encoder()
     tensor = out.table("Tensor", name=out.string("n" * 40_000))
-    subgraph = out.table("SubGraph", tensors=out.tables([tensor] * 5_000))
+    nothing = out.tables([])
+    subgraph = out.table(
+        "SubGraph", tensors=out.tables([tensor] * 5_000), inputs=nothing, outputs=nothing, operators=nothing
+    )
     data = out.finish(out.table("Model", version=3, subgraphs=out.tables([subgraph] * 5_000)))
     with pytest.raises(FormatError, match="far more than its size"):
         flatbuffer.read(data)

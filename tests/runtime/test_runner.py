@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 
 import numpy as np
@@ -149,6 +150,22 @@ def test_an_unchecked_op_runs_in_a_child_whose_death_is_an_error():
     process = runner._idle[0]._process
     del runner
     assert process.returncode is not None
+
+
+def test_data_that_aborts_a_reference_kernel_does_not_end_this_process():
+    runner = Runner(single(ops.Softmax(), [scaled("x", (1, 512))], scaled("y", (1, 512), 1 / 256, -128)), "reference")
+    assert runner.run([np.eye(1, 512, 7) * 6])[0].argmax() == 7
+    with suppress(FormatError):  # a release that has mended the kernel gives the right answer instead
+        assert runner.run([np.zeros((1, 512))])[0].max() <= 1 / 256
+
+
+def test_each_record_starts_from_a_fresh_state():
+    state = Tensor("state", (2, 3), is_variable=True)
+    runner = Runner(
+        single(ops.Opaque(name="RNN", table="RNNOptions"), [X, np.eye(3), np.eye(3), np.zeros(3), state], Y)
+    )
+    stack = noise(3, 2, 3)
+    np.testing.assert_array_equal(runner.run_many([stack])[0], stack)
 
 
 def test_an_op_that_the_kernels_lack_is_named():

@@ -155,6 +155,8 @@ SOUND = {
     "arg max": single(ops.ArgMax(), [scaled("x", (2, 3)), 1], Tensor("y", (2,), I32)),
     "a ratio at which XNNPACK falls back": add(1e-6),
     "a rescaling RELU6": unary(ops.Relu6(), after=(0.03, -128)),
+    "int4 weights only": widened(stored(np.ones((3, 3)), I4, [1, 2, 3])),
+    "a quantized fill": single(ops.Fill(), [[2, 3], stored(3, I8, 0.05)], scaled("y", (2, 3))),
     "a quantized sum": single(ops.Sum(), [scaled("x", (2, 3)), [1]], scaled("y", (2,), 0.1)),
 }
 
@@ -233,6 +235,7 @@ def test_every_fault_is_listed_and_the_error_is_one_short_line():
         (single(ops.Opaque(name="Mine", custom=True), [X], Y), "does not know this op"),
         (single(ops.Neg(), [replace(X, dtype=DType.FLOAT64)], replace(Y, dtype=DType.FLOAT64)), "in float64"),
         (single(ops.Neg(), [Tensor("x", (0,))], Tensor("y", (0,))), "empty tensor"),
+        (single(ops.Transpose(), [X, np.array([0, 1], np.int64)], Y), "int64"),
     ],
 )
 def test_what_we_cannot_judge_is_unchecked(graph, reason):
