@@ -75,7 +75,8 @@ def measure_outputs(
     kinds: Sequence[ClassScores | None], expected: Sequence[Array], found: Sequence[Array], labels: Array | None
 ) -> list[Figures]:
     with np.errstate(all="ignore"):
-        return [_figures(kind, *map(metrics.as_rows, pair), labels) for kind, *pair in zip(kinds, expected, found)]
+        rows = zip(kinds, map(metrics.as_rows, expected), map(metrics.as_rows, found))
+        return [_figures(kind, reference, candidate, labels) for kind, reference, candidate in rows]
 
 
 class Tally:

@@ -84,7 +84,7 @@ def sqnr_rows(reference: Array, candidate: Array) -> Array:
 def cosine_rows(reference: Array, candidate: Array) -> Array:
     first, second = (np.sqrt(np.square(values).sum(axis=1)) for values in (reference, candidate))
     similarity = np.clip((reference * candidate).sum(axis=1) / (first * second), -1, 1)
-    return np.where((first == 0) | (second == 0), first == second, similarity)
+    return np.asarray(np.where((first == 0) | (second == 0), first == second, similarity))
 
 
 def top_k_rows(k: int, reference: Array, candidate: Array) -> Array:

@@ -58,6 +58,6 @@ def _require_alike(what: str, wanted: Tensor, found: Tensor) -> None:
         raise ShapeError(f"{what} is complex, and only real values can be compared")
     if what.startswith("output") and kinds.count("f") == 1:
         raise ShapeError(
-            f"{what} is {wanted.dtype} in the reference, but {found.dtype} in the candidate, with no scale between them",
+            f"{what} is {wanted.dtype} in the reference, but {found.dtype} in the candidate, with no scale",
             fix="compare two forms of one model",
         )
