@@ -51,7 +51,7 @@ def _tail_sizes(stored: list[Slot]) -> tuple[int, ...]:
 
 
 def read_weights(path: Path, stored: list[Slot]) -> Array:
-    """Give the layers views of one copy of the file, and return the tail."""
+    """Read each weight into an array of its own, which is freed once a pass replaces it, and return the tail."""
     size, tails = sum(slot.nbytes for slot in stored), _tail_sizes(stored)
     with reading(path), path.open("rb") as stream:
         found = path.stat().st_size
@@ -61,16 +61,18 @@ def read_weights(path: Path, stored: list[Slot]) -> Array:
         )
         if found - size not in tails:
             raise mismatch
-        data = np.fromfile(stream, np.uint8, size)
+        stream.seek(max(0, size - 12))
+        end_of_weights = stream.read(min(size, 12))
         # Adam's moments are twice the size of the weights and matter only for saving, so they stay on disk.
-        tail = np.memmap(path, np.uint8, "r", size) if found - size > tails[3] else np.fromfile(stream, np.uint8)
-        if len(data) < size or not _is_tail(data[-12:].tobytes(), tail):
+        tail = np.memmap(path, np.uint8, "r", size) if found - size > tails[3] else np.frombuffer(stream.read(), "u1")
+        if not _is_tail(end_of_weights, tail):
             raise mismatch
-    offset = 0
-    for slot in stored:
-        values = data[offset : offset + slot.nbytes].view(slot.dtype).reshape(slot.weight.shape)
-        slot.layer.weights[slot.weight.name] = np.require(values, np.float32, "A")
-        offset += slot.nbytes
+        stream.seek(0)
+        for slot in stored:
+            values = np.empty(slot.weight.shape, slot.dtype)
+            if stream.readinto(values.reshape(-1).data) < slot.nbytes:
+                raise mismatch
+            slot.layer.weights[slot.weight.name] = values.astype(np.float32, copy=False)
     return tail
 
 

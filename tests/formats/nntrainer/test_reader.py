@@ -103,11 +103,10 @@ def test_a_key_that_nntrainer_ignores_draws_a_warning(write, text, words):
 
 
 @pytest.mark.parametrize("tail", [b"", b"adam", COUNTERS, b"adam" + COUNTERS, b"adam" + bytes(64) + COUNTERS])
-def test_every_tail_is_accepted_and_the_weights_are_views(write, tail):
+def test_every_tail_is_accepted(write, tail):
     write(WEIGHTS + tail, "model.bin")
     weight, bias = load(write(DENSE))["fc"].get_weights()
     assert (weight.tolist(), bias.tolist()) == ([[1, 2], [3, 4], [5, 6]], [7, 8])
-    assert weight.base is bias.base
 
 
 @pytest.mark.parametrize(
