@@ -26,4 +26,5 @@ UNROLLED_STEPS = Limit("unrolled time steps", 4_096)
 PARTS = Limit("parts in one split or join", 65_536)
 TABLE_ELEMENTS = Limit("elements in a table that a layer computes", 2**26)  # masks and positional encodings
 UNPACKED_BYTES = Limit("unpacked bytes in one archive", 16 * 2**30)
+CONFIG_BYTES = Limit("bytes in a Keras configuration", 2**28)
 IMAGE_PIXELS = Limit("pixels in one image file", 80_000_000)

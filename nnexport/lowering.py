@@ -176,9 +176,12 @@ class Builder(Emitter):
         return x if x.axes[-1] == last else self.arrange(x, [*(a for a in range(x.rank) if a != last), last])
 
     def align(self, *values: Value) -> list[Value]:
-        """The values at one rank, as numpy would broadcast them, and in the layout of the largest."""
+        """The values at one rank, with any new axes after the batch, and in the layout of the largest."""
         rank = max(x.rank for x in values)
-        ranked = [x if x.rank == rank else self.reshaped(x, (1,) * (rank - x.rank) + x.shape) for x in values]
+        ranked = [
+            x if x.rank == rank else self.reshaped(x, (x.shape[0], *(1,) * (rank - x.rank), *x.shape[1:]))
+            for x in values
+        ]
         leader = max(ranked, key=lambda x: (x.tensor.size, x.is_image))
         return [leader.holding(self.arrange(x, leader.axes).tensor) for x in ranked]
 

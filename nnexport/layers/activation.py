@@ -2,12 +2,15 @@
 
 from typing import Annotated, NamedTuple
 
+from nnexport import ops
 from nnexport.errors import PropertyError
+from nnexport.graph import Shape
 from nnexport.layers.base import Layer
 from nnexport.layers.functions import ALONG_AN_AXIS, activate, elu, relu
 from nnexport.layers.keys import ACTIVATION, NoProps
-from nnexport.lowering import Builder, Value
-from nnexport.properties import EXTENSION, FLOAT, INTEGER, extensions
+from nnexport.layers.weights import Weight
+from nnexport.lowering import Builder, Value, sample_axis
+from nnexport.properties import EXTENSION, FLOAT, INTEGER, extensions, list_of
 
 
 class ActivationProps(NamedTuple):
@@ -16,7 +19,7 @@ class ActivationProps(NamedTuple):
     max_value: Annotated[float | None, FLOAT, EXTENSION, "For relu: the greatest result"] = None
     threshold: Annotated[float, FLOAT, EXTENSION, "For relu: where the negative slope ends"] = 0.0
     alpha: Annotated[float, FLOAT, EXTENSION, "For elu: the factor below zero"] = 1.0
-    axis: Annotated[int, INTEGER, EXTENSION, "For softmax and log_softmax"] = -1
+    axis: Annotated[int, INTEGER, EXTENSION, "For softmax, log_softmax, sparsemax and glu"] = -1
 
 
 _PARAMETERS = {
@@ -40,6 +43,23 @@ class Activation(Layer[ActivationProps], type_name="activation"):
         if name == "elu":
             return x.holding(elu(build, x.tensor, props.alpha))
         return activate(build, x, name, props.axis)
+
+
+class PReLUProps(NamedTuple):
+    shared_axes: Annotated[tuple[int, ...], list_of(INTEGER), "The axes along which all cells have one slope"] = ()
+
+
+class PReLU(Layer[PReLUProps], type_name="prelu", extension=True):
+    """A leaky ReLU with learned slopes."""
+
+    weights_help = "alpha, with the shape of a record but size 1 along the shared axes"
+
+    def weight_specs(self, shape: Shape) -> list[Weight]:
+        shared = {sample_axis(axis, len(shape)) for axis in self.props.shared_axes}
+        return [Weight("alpha", tuple(1 if axis in shared else shape[axis] for axis in range(1, len(shape))), "zeros")]
+
+    def lower(self, build: Builder, x: Value) -> Value:
+        return x.holding(build.add(ops.PRelu(), x.tensor, x.constant(self.weights["alpha"])))
 
 
 class CrossSoftmax(Layer[NoProps], type_name="cross_softmax"):

@@ -15,10 +15,10 @@ InPlace = Annotated[bool | None, BOOL, "No effect on the result"]
 
 
 def combine(build: Builder, op: Op, inputs: Sequence[Value]) -> Value:
-    """Apply a binary op from left to right, broadcasting as numpy does."""
+    """Apply a binary op from left to right, broadcasting the records as numpy does."""
     result = inputs[0]
     for x in inputs[1:]:
-        if any(a != b and 1 not in (a, b) for a, b in zip(result.shape[::-1], x.shape[::-1])):
+        if any(a != b and 1 not in (a, b) for a, b in zip(result.shape[:0:-1], x.shape[:0:-1])):
             raise ShapeError(
                 f"cannot combine {show_shape(result.shape)} and {show_shape(x.shape)}",
                 fix="make the sizes along each axis equal, or one of them 1",

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from nnexport import ops
+from nnexport.errors import ShapeError
 from nnexport.graph import Op, Tensor
 from nnexport.lowering import Builder, Value
 
@@ -63,6 +64,41 @@ def _softsign(build: Builder, x: Tensor) -> Tensor:
     return build.add(ops.Div(), x, shift(build, build.add(ops.Abs(), x), 1))
 
 
+def _soft_shrink(build: Builder, x: Tensor) -> Tensor:
+    return build.add(ops.Sub(), x, scale(build, build.add(ops.ReluN1To1(), scale(build, x, 2)), 0.5))
+
+
+def _sparse_plus(build: Builder, x: Tensor) -> Tensor:
+    rise = _hard_sigmoid(build, x, 2)
+    return build.add(ops.Add(), build.add(ops.Mul(), rise, rise), relu(build, shift(build, x, -1)))
+
+
+def _squareplus(build: Builder, x: Tensor) -> Tensor:
+    root = build.add(ops.Sqrt(), shift(build, build.add(ops.Mul(), x, x), 4))
+    return scale(build, build.add(ops.Add(), x, root), 0.5)
+
+
+def _glu(build: Builder, x: Tensor) -> Tensor:
+    if x.shape[-1] % 2:
+        raise ShapeError(f"glu cannot halve an axis of {x.shape[-1]}", fix="give it an even size")
+    values, gates = build.add_many(ops.Split(num_splits=2), x.rank - 1, x)
+    return build.add(ops.Mul(), values, build.add(ops.Logistic(), gates))
+
+
+def _sparsemax(build: Builder, x: Tensor) -> Tensor:
+    """relu(x - t), where t is the greatest (sum - 1) / count over the leading values. Comparing pairs saves a sort."""
+    count = x.shape[-1]
+    rows = build.reshape(x, (x.size // count, count))
+    rows = build.add(ops.Sub(), rows, build.add(ops.ReduceMax(keep_dims=True), rows, [1]))
+    rows = build.add(ops.Maximum(), rows, -1.0)  # whatever lies lower gives 0 too
+    own, other = (build.reshape(rows, (rows.shape[0], *shape)) for shape in ((count, 1), (1, count)))
+    excess = build.add(ops.Sum(), relu(build, build.add(ops.Sub(), other, own)), [2])
+    lower = build.add(ops.Sum(), step(build, build.add(ops.Sub(), own, other)), [2])
+    share = build.add(ops.Div(), shift(build, excess, -1), shift(build, scale(build, lower, -1), count))
+    threshold = build.add(ops.ReduceMax(keep_dims=True), build.add(ops.Add(), rows, share), [1])
+    return build.reshape(relu(build, build.add(ops.Sub(), rows, threshold)), x.shape)
+
+
 def _op(op: Op) -> Function:
     return lambda build, x: build.add(op, x)
 
@@ -98,5 +134,13 @@ FUNCTIONS: dict[str, Function] = NNTRAINER_FUNCTIONS | {
     "log_sigmoid": lambda build, x: build.add(ops.Sub(), x, _softplus(build, x)),
     "log_softmax": _op(ops.LogSoftmax()),
     "tanh_shrink": lambda build, x: build.add(ops.Sub(), x, build.add(ops.Tanh(), x)),
+    "steep_leaky_relu": _op(ops.LeakyRelu(alpha=0.2)),  # the leaky_relu of Keras
+    "soft_shrink": _soft_shrink,
+    "hard_shrink": _gated(lambda build, x: step(build, shift(build, build.add(ops.Abs(), x), -0.5))),
+    "sparse_plus": _sparse_plus,
+    "sparse_sigmoid": lambda build, x: _hard_sigmoid(build, x, 2),
+    "squareplus": _squareplus,
+    "glu": _glu,
+    "sparsemax": _sparsemax,
 }
-ALONG_AN_AXIS = {"softmax", "log_softmax"}
+ALONG_AN_AXIS = {"softmax", "log_softmax", "glu", "sparsemax"}

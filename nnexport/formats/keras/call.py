@@ -1,0 +1,131 @@
+"""What a converter works with: one call of a Keras layer, and the model that it adds layers to."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nnexport.errors import ShapeError
+from nnexport.formats.keras.network import Spec, flattened
+from nnexport.formats.keras.settings import Settings, unsupported
+from nnexport.graph import Array, Shape
+from nnexport.layers import Connection, Layer, NodeProps, WeightedProps
+from nnexport.lowering import Port
+from nnexport.model import Model
+from nnexport.properties import fields
+
+_WITH_BIAS, _WITHOUT_BIAS = WeightedProps(), WeightedProps(disable_bias=True)
+
+
+class Draft:
+    """The model so far, and the names that are taken."""
+
+    def __init__(self, top_names: Iterable[str]) -> None:
+        self.model = Model()
+        self.owners: dict[tuple[Spec, str], str] = {}  # the first user of each part's weights
+        self._reserved = set(top_names)
+        self._uses: dict[str, int] = {}
+
+    def claim(self, name: str, scope: str = "") -> str:
+        """A layer keeps its name if it is free. Else it gets its model's in front, or the number of its call behind."""
+        if scope and (name in self._reserved or name in self._uses):
+            name = f"{scope}/{name}"
+        stem = name
+        while name in self._uses or (name in self._reserved and (scope or name != stem)):
+            self._uses[stem] = self._uses.get(stem, 1) + 1
+            name = f"{stem}/{self._uses[stem]}"
+        self._uses[name] = 1
+        return name
+
+
+class Call:
+    def __init__(self, draft: Draft, spec: Spec, name: str, major: int) -> None:
+        self.spec, self.name, self.major = spec, name, major
+        self.settings = Settings(spec.config)
+        self.weights: Mapping[str, Array] = {}
+        self._draft = draft
+        self.bind([], {}, distributed=False)
+
+    def bind(self, args: list[Any], keywords: dict[str, Any], distributed: bool) -> None:
+        self.args, self.keywords, self.distributed = args, Settings(keywords), distributed
+
+    @property
+    def inputs(self) -> list[Connection]:
+        return tensors(self.args or self.keywords["inputs"])
+
+    @property
+    def x(self) -> Connection:
+        """The only input."""
+        if len(inputs := self.inputs) != 1:
+            raise ShapeError(f"has {len(inputs)} inputs but takes 1", fix="pass any other arguments by keyword")
+        return inputs[0]
+
+    @property
+    def batch(self) -> int:
+        """The batch size that the model's file states."""
+        return self._draft.model.source_batch
+
+    def port(self, x: Connection) -> Port:
+        """Worked out on demand, since few converters need it."""
+        model = self._draft.model
+        if not model[x.layer].output_ports:
+            model.stored_weights()  # raises the cause
+        return (model[x.layer].output_ports or [])[x.output]
+
+    def shape(self, x: Connection) -> Shape:
+        """At batch size 1, as the Keras layer sees it."""
+        shape = self.port(x).shape
+        return (1, *shape[2:]) if self.distributed else shape
+
+    def part(self, name: str, spec: Spec, x: Connection) -> "Call":
+        """A call of a layer that this one holds."""
+        inner = Call(self._draft, spec, self._draft.claim(f"{self.name}/{name}", self.name), self.major)
+        inner.bind([x], {}, self.distributed)
+        return inner
+
+    def require_inference(self) -> None:
+        """For layers that behave otherwise in training."""
+        if self.keywords.get("training"):
+            raise unsupported("training", True, "call the layer without it")
+
+    def add(
+        self,
+        layer_class: type[Layer[Any]],
+        *inputs: Connection,
+        part: str = "",
+        weights: Mapping[str, Array | None] | None = None,
+        then: str | None = None,
+        **props: Any,
+    ) -> Connection:
+        """Add a layer with the activation `then`. If a call needs several, all but one are named as a `part` of it.
+
+        Each property passes through its string form, which checks it and makes a saved INI file read back the same.
+        """
+        declared = fields(layer_class.props_type)
+        values = {
+            key: declared[key].read(declared[key].show(value)) for key, value in props.items() if value is not None
+        }
+        name = self._draft.claim(f"{self.name}/{part}", self.name) if part else self.name
+        owner = self._draft.owners.setdefault((self.spec, part), name) if weights and self.weights else name
+        node = NodeProps(
+            name=name,
+            input_layers=inputs,
+            shared_from=None if owner == name else owner,
+            activation=then,
+            time_distributed=self.distributed,
+        )
+        arrays = {key: array for key, array in (weights or {}).items() if array is not None}
+        lacks_bias = layer_class.has_weighted_keys and len(arrays) < len(weights or ())
+        layer = layer_class(layer_class.props_type(**values), node, _WITHOUT_BIAS if lacks_bias else _WITH_BIAS)
+        layer.weights.update(arrays)
+        self._draft.model.append(layer)
+        return Connection(name)
+
+
+def tensors(structure: Any) -> list[Connection]:
+    found = [x for x in flattened(structure) if x is not None]
+    if not found or not all(isinstance(x, Connection) for x in found):
+        raise unsupported("input", "a constant")
+    return found
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,59 @@
+"""One function for each Keras layer or operation, which adds the layers that compute it."""
+
+from importlib import import_module
+
+from nnexport.errors import FormatError, NotSupportedError, listing, place
+from nnexport.formats.keras.converters.table import LAYERS, Converter
+from nnexport.formats.keras.network import Spec
+from nnexport.formats.keras.settings import WAY_OUT
+
+# Imported in this order until the class is found, so that a plain network pays for no more than it uses.
+_MODULES = ("core", "activations", "convolutions", "merges", "shapes", "normalizations", "sequences", "images")
+
+
+def _find(layer: Spec) -> Converter | None:
+    if layer.is_custom:
+        return None
+    if layer.kind in ("TFOpLambda", "SlicingOpLambda") or "trainable" not in layer.config:
+        from nnexport.formats.keras.converters.operations import find_operation
+
+        if operation := find_operation(layer):
+            return operation
+    for module in _MODULES:
+        if layer.kind not in LAYERS:
+            import_module(f"{__name__}.{module}")
+    return LAYERS.get(layer.kind)
+
+
+def converter_of(layer: Spec) -> Converter:
+    with place(layer):
+        if converter := _find(layer):
+            return converter
+        if layer.kind == "Lambda":
+            raise NotSupportedError("holds Python code, which is never run", fix=WAY_OUT)
+        if layer.kind == "Masking":
+            raise NotSupportedError("masking is not supported", fix="remove the layer and feed whole sequences")
+        if layer.is_custom:
+            raise NotSupportedError("is a custom layer, whose code the model does not hold", fix=WAY_OUT)
+        what = f"the function {layer.config.get('function')}" if layer.kind == "TFOpLambda" else "this type"
+        raise NotSupportedError(f"{what} is custom or not supported", fix=WAY_OUT)
+
+
+def variables_of(layer: Spec) -> list[str]:
+    converter = _find(layer)
+    return converter.variables(layer.config) if converter else []
+
+
+def by_owner(layer: Spec) -> dict[str, list[str]]:
+    """The variables by the path to the object that holds them, which is empty for the layer itself."""
+    owners: dict[str, list[str]] = {"": []}
+    for variable in variables_of(layer):
+        owners.setdefault(variable.rpartition("/")[0], []).append(variable)
+    return owners
+
+
+def wrong_weights(count: int, variables: list[str]) -> FormatError:
+    return FormatError(
+        f"has {count} weights where the built-in layer has {listing(variables) or 'none'}",
+        fix=f"if it is custom or quantized, {WAY_OUT}",
+    )

@@ -1,0 +1,130 @@
+"""Convolutions and pooling."""
+
+from typing import Any
+
+from nnexport.formats.keras.call import Call, listed
+from nnexport.formats.keras.converters.activations import activated
+from nnexport.formats.keras.converters.table import converts, data_format, dimensions, in_dimensions, with_bias
+from nnexport.graph import Array
+from nnexport.layers import Connection, Layer
+from nnexport.layers.conv import Conv1D, Conv2D
+from nnexport.layers.pooling import Pooling1D, Pooling2D
+
+
+def _window(call: Call) -> dict[str, Any]:
+    """The properties that all convolutions have."""
+    settings = call.settings
+    settings.ignore("use_bias", "lora_rank", "lora_alpha")  # they have shaped the weights already
+    size, dilation = settings["kernel_size"], settings.get("dilation_rate", 1)
+    padding = settings.one_of("padding", "valid", "same", *["causal"] * (dimensions(call) == 1))
+    return {
+        "kernel_size": size,
+        "stride": settings.get("strides", 1),
+        "dilation": dilation,
+        "padding": ((listed(size)[0] - 1) * listed(dilation)[0], 0) if padding == "causal" else padding,
+        "data_format": data_format(call),
+    }
+
+
+def _weights(call: Call, kernel: Array, bias: Array | None, filter_axis: int = -1) -> dict[str, Array | None]:
+    """Keras has one order for a kernel's axes, while ours follows the data format."""
+    if data_format(call) == "channels_first":
+        kernel = kernel.transpose(filter_axis, -3 - filter_axis, *range(kernel.ndim - 2))
+    return {"filter": kernel, "bias": bias}
+
+
+def _convolution(call: Call) -> type[Layer[Any]]:
+    return Conv1D if dimensions(call) == 1 else Conv2D
+
+
+def _depthwise(call: Call, kernel: Array, bias: Array | None) -> dict[str, Any]:
+    *size, channels, _ = kernel.shape
+    call.settings.one_of("groups", 1)
+    filters = channels * int(call.settings.get("depth_multiplier", 1))
+    weights = _weights(call, kernel.reshape(*size, 1, filters), bias)
+    return {"weights": weights, "filters": filters, "groups": channels, **_window(call)}
+
+
+@converts(*in_dimensions("Conv{}", most=2), variables=with_bias("kernel"))
+def convolution(call: Call) -> Connection:
+    weights = _weights(call, call.weights["kernel"], call.weights.get("bias"))
+    filters, groups = call.settings["filters"], call.settings.get("groups")
+    return activated(call, _convolution(call), call.x, weights=weights, filters=filters, groups=groups, **_window(call))
+
+
+@converts(*in_dimensions("DepthwiseConv{}", most=2), variables=with_bias("kernel"))
+def depthwise(call: Call) -> Connection:
+    details = _depthwise(call, call.weights["kernel"], call.weights.get("bias"))
+    return activated(call, _convolution(call), call.x, **details)
+
+
+@converts(*in_dimensions("SeparableConv{}", most=2), variables=with_bias("depthwise_kernel", "pointwise_kernel"))
+def separable(call: Call) -> Connection:
+    layer_class = _convolution(call)
+    x = call.add(layer_class, call.x, part="depthwise", **_depthwise(call, call.weights["depthwise_kernel"], None))
+    weights = _weights(call, call.weights["pointwise_kernel"], call.weights.get("bias"))
+    filters = call.settings["filters"]
+    return activated(
+        call, layer_class, x, weights=weights, filters=filters, kernel_size=1, data_format=data_format(call)
+    )
+
+
+@converts(*in_dimensions("Conv{}Transpose", most=2), variables=with_bias("kernel"))
+def transposed(call: Call) -> Connection:
+    from nnexport.layers.conv_transpose import Conv1DTranspose, Conv2DTranspose
+
+    settings, is_planar = call.settings, dimensions(call) == 2
+    settings.one_of("groups", 1)
+    return activated(
+        call,
+        Conv2DTranspose if is_planar else Conv1DTranspose,
+        call.x,
+        weights=_weights(call, call.weights["kernel"], call.weights.get("bias"), filter_axis=-2),
+        filters=settings["filters"],
+        output_padding=settings.get("output_padding"),
+        sizing="keras" if is_planar else None,
+        **_window(call),
+    )
+
+
+def _kind(call: Call) -> str:
+    return "max" if "Max" in call.spec.kind else "average"
+
+
+@converts(*in_dimensions("MaxPooling{}", "AveragePooling{}"))
+def pooling(call: Call) -> Connection:
+    layer_class: type[Layer[Any]] = Pooling1D if dimensions(call) == 1 else Pooling2D
+    if dimensions(call) == 3:
+        from nnexport.layers.volumes import Pooling3D
+
+        layer_class = Pooling3D
+    size = call.settings["pool_size"]
+    return call.add(
+        layer_class,
+        call.x,
+        pooling=_kind(call),
+        pool_size=size,
+        stride=call.settings.get("strides", size),
+        padding=call.settings.one_of("padding", "valid", "same"),
+        data_format=data_format(call),
+    )
+
+
+@converts(*in_dimensions("GlobalMaxPooling{}", "GlobalAveragePooling{}"))
+def global_pooling(call: Call) -> Connection:
+    return call.add(
+        Pooling1D if dimensions(call) == 1 else Pooling2D,
+        call.x,
+        pooling=f"global_{_kind(call)}",
+        keepdims=bool(call.settings.get("keepdims")),
+        data_format=data_format(call),
+    )
+
+
+@converts(*in_dimensions("AdaptiveMaxPooling{}", "AdaptiveAveragePooling{}"))
+def adaptive_pooling(call: Call) -> Connection:
+    from nnexport.layers.volumes import AdaptivePooling
+
+    size = call.settings["output_size"]
+    sizes = size if isinstance(size, list) else [size] * dimensions(call)
+    return call.add(AdaptivePooling, call.x, pooling=_kind(call), output_size=sizes, data_format=data_format(call))

@@ -1,0 +1,62 @@
+"""Dense layers, batch normalization, and what does nothing at inference."""
+
+from nnexport.formats.keras.call import Call, listed
+from nnexport.formats.keras.converters.activations import activated
+from nnexport.formats.keras.converters.table import converts, data_format, gamma_and_beta, in_dimensions, with_bias
+from nnexport.formats.keras.settings import unsupported
+from nnexport.layers import Connection
+from nnexport.layers.dense import FullyConnected
+from nnexport.layers.identity import Dropout, Identity
+from nnexport.layers.normalization import BatchNormalization
+from nnexport.layers.shape import Flatten
+
+
+@converts("Dense", variables=with_bias("kernel"))
+def dense(call: Call) -> Connection:
+    call.settings.ignore("use_bias", "lora_rank", "lora_alpha")  # they have shaped the weights already
+    weights = {"weight": call.weights["kernel"], "bias": call.weights.get("bias")}
+    return activated(call, FullyConnected, call.x, weights=weights, unit=call.settings["units"])
+
+
+@converts(
+    "BatchNormalization",
+    "SyncBatchNormalization",
+    "BatchNormalizationV1",
+    variables=lambda config: [*gamma_and_beta(config), "moving_mean", "moving_variance"],
+)
+def batch_normalization(call: Call) -> Connection:
+    settings = call.settings
+    if call.spec.trainable:  # a frozen one uses its moving statistics in training too
+        call.require_inference()
+    settings.ignore("momentum", "synchronized", "fused", "renorm_momentum", "renorm_clipping", "center", "scale")
+    axis, *others = listed(settings.get("axis", -1))
+    if others:
+        raise unsupported("axis", settings["axis"], "normalize along one axis")
+    return call.add(
+        BatchNormalization,
+        call.x,
+        weights=call.weights,
+        axis=axis,
+        epsilon=settings.get("epsilon"),
+        center="beta" in call.weights,
+        scale="gamma" in call.weights,
+    )
+
+
+@converts("Flatten")
+def flatten(call: Call) -> Connection:
+    return call.add(Flatten, call.x, keep_rank=False, channels_to_end=data_format(call) == "channels_first")
+
+
+@converts("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", *in_dimensions("SpatialDropout{}"))
+def dropout(call: Call) -> Connection:
+    call.require_inference()
+    call.settings.ignore("stddev", "noise_shape", "data_format")
+    return call.add(Dropout, call.x, dropout_rate=call.settings.get("rate"))
+
+
+@converts("Identity", "ActivityRegularization", "Layer")
+def identity(call: Call) -> list[Connection]:
+    call.settings.ignore("l1", "l2")
+    name = call.add(Identity, *call.inputs).layer
+    return [Connection(name, index) for index in range(len(call.inputs))]

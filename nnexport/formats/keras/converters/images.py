@@ -1,0 +1,92 @@
+"""Resizing, repetition and augmentation."""
+
+from nnexport.errors import NotSupportedError
+from nnexport.formats.keras.call import Call, listed
+from nnexport.formats.keras.converters.shapes import around_image
+from nnexport.formats.keras.converters.table import converts, data_format
+from nnexport.layers import Connection
+from nnexport.layers.borders import Crop
+from nnexport.layers.identity import Identity
+from nnexport.layers.pooling import Upsample2D
+from nnexport.layers.resizing import Repeat, Resizing
+from nnexport.layers.shape import Reshape
+
+_RANDOM = (
+    *("Brightness", "ColorDegeneration", "ColorJitter", "Contrast", "ElasticTransform", "Erasing", "Flip"),
+    *("GaussianBlur", "Grayscale", "Height", "Hue", "Invert", "Perspective", "Posterization", "Rotation"),
+    *("Saturation", "Sharpness", "Shear", "Translation", "Width", "Zoom"),
+)
+
+
+@converts("RepeatVector")
+def repeat_vector(call: Call) -> Connection:
+    return call.add(Repeat, call.add(Reshape, call.x, part="row", shape=(1, -1)), times=[call.settings["n"], 1])
+
+
+@converts("UpSampling1D", "UpSampling3D")
+def repeat(call: Call) -> Connection:
+    return call.add(Repeat, call.x, times=[count or 1 for count in around_image(call, listed(call.settings["size"]))])
+
+
+def _interpolation(call: Call, default: str) -> str:
+    return str(call.settings.one_of("interpolation", *dict.fromkeys([default, "nearest", "bilinear"])))
+
+
+@converts("UpSampling2D")
+def upsampling(call: Call) -> Connection:
+    method, factors = _interpolation(call, "nearest"), call.settings["size"]
+    return call.add(Upsample2D, call.x, upsample=method, kernel_size=factors, data_format=data_format(call))
+
+
+def _sizes(call: Call) -> tuple[list[int], list[int]]:
+    """The height and width of the input and of the result."""
+    shape = call.shape(call.x)
+    given = shape[1:3] if data_format(call) == "channels_last" else shape[2:]
+    return list(given), [call.settings["height"], call.settings["width"]]
+
+
+def _centre(call: Call, kept: list[int], part: str = "") -> Connection:
+    spare = [size - keep for size, keep in zip(_sizes(call)[0], kept)]
+    before, after = around_image(call, [n // 2 for n in spare]), around_image(call, [n - n // 2 for n in spare])
+    return call.add(Crop, call.x, part=part, before=before, after=after)
+
+
+def _resized(call: Call, method: str, keep_aspect: bool) -> Connection:
+    x, ((height, width), size) = call.x, _sizes(call)
+    if keep_aspect:
+        kept = [min(height, width * size[0] // size[1]), min(width, height * size[1] // size[0])]
+        x = _centre(call, [max(1, length) for length in kept], part="crop")
+    return call.add(Resizing, x, size=size, interpolation=method, data_format=data_format(call))
+
+
+@converts("Resizing")
+def resizing(call: Call) -> Connection:
+    call.settings.ignore("fill_mode", "fill_value")  # they serve pad_to_aspect_ratio, which is refused
+    return _resized(call, _interpolation(call, "bilinear"), bool(call.settings.get("crop_to_aspect_ratio")))
+
+
+@converts("CenterCrop")
+def center_crop(call: Call) -> Connection:
+    given, wanted = _sizes(call)
+    fits = all(size >= keep for size, keep in zip(given, wanted))
+    return _centre(call, wanted) if fits else _resized(call, "bilinear", keep_aspect=True)
+
+
+@converts("RandomCrop")
+def random_crop(call: Call) -> Connection:
+    """Keras 2 resizes at inference. What Keras 3 does depends on its release, unless there is nothing to crop."""
+    given, wanted = _sizes(call)
+    if call.major == 2:
+        call.require_inference()
+        return _resized(call, "bilinear", keep_aspect=True)
+    if given != wanted:
+        raise NotSupportedError("has no one meaning at inference in Keras 3", fix="use CenterCrop or Resizing")
+    return augmentation(call)
+
+
+@converts("AugMix", "CutMix", "MixUp", "RandAugment", *(f"Random{name}" for name in _RANDOM))
+def augmentation(call: Call) -> Connection:
+    if call.major == 2:  # Keras 3 records training=True as these layers' default, and predict overrides it
+        call.require_inference()
+    call.settings.take_all()
+    return call.add(Identity, call.x)

@@ -1,0 +1,56 @@
+"""A Keras model in memory. It is asked for what it would save, so Keras itself is never imported here."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from nnexport.errors import NotSupportedError
+from nnexport.formats.keras.converters import by_owner, wrong_weights
+from nnexport.formats.keras.network import Saved, Spec, is_keras_module, major_version, parse_model, subclassed
+from nnexport.formats.keras.settings import WAY_OUT, parse_json
+from nnexport.graph import Array
+
+
+def read_live(model: Any) -> Saved:
+    kind = type(model)
+    if not is_keras_module(kind.__module__) or not hasattr(model, "to_json"):
+        raise subclassed(kind.__name__)
+    if not model.built:
+        raise NotSupportedError("is not built", fix="start it with keras.Input, or call it once")
+    try:
+        text = model.to_json()
+    except (NotImplementedError, TypeError, ValueError) as error:  # some layer has no usable get_config
+        custom = [layer for layer in model._flatten_layers() if not is_keras_module(type(layer).__module__)]
+        cause = f"layer '{custom[0].name}' ({type(custom[0]).__name__}) is a custom layer" if custom else str(error)
+        raise NotSupportedError(cause.strip(), fix=WAY_OUT) from None
+    major = major_version(getattr(sys.modules[kind.__module__.partition(".")[0]], "__version__", 2))
+    root = parse_model(parse_json(text), major)
+    objects = _objects(root, model)
+    return Saved(root, major, lambda layer: _weights(layer, objects[layer]) if layer in objects else {})
+
+
+def _objects(model: Spec, live: Any) -> dict[Spec, Any]:
+    """The object of each layer. The operations of Keras 3 have none."""
+    assert model.network
+    by_name, objects = {layer.name: layer for layer in live.layers}, {}
+    for layer in model.network.layers:
+        if (found := by_name.get(layer.name)) is not None:
+            objects[layer] = found = found.layer if layer.distributed else found
+            layer.is_custom |= not is_keras_module(type(found).__module__)
+            if layer.network:
+                objects |= _objects(layer, found)
+    return objects
+
+
+def _weights(layer: Spec, live: Any) -> dict[str, Array]:
+    arrays = {}
+    for owner, variables in by_owner(layer).items():
+        part, store = live, dict[str, Any]()
+        for name in filter(None, owner.split("/")):
+            part = getattr(part, name if hasattr(part, name) else f"_{name}")
+        part.save_own_variables(store)  # merges any LoRA adapter
+        if len(store) != len(variables):
+            raise wrong_weights(len(store), variables)
+        arrays |= {name: np.asarray(value).astype(np.float32) for name, value in zip(variables, store.values())}
+    return arrays
