@@ -51,7 +51,7 @@ def observe(graph: Graph, feeds: Iterable[Feed]) -> Iterator[dict[Tensor, Array]
 
 
 def calibrate(graph: Graph, feeds: Iterable[Feed], count: int | None = None) -> dict[Tensor, Extremes]:
-    """One pass over the feeds, in memory that does not depend on their number, with a result that ignores their order."""
+    """One pass over the feeds, in constant memory, with a result that ignores their order."""
     lows = {tensor: np.zeros(tensor.shape, np.float32) for tensor in activations(graph)}
     highs = {tensor: np.zeros(tensor.shape, np.float32) for tensor in lows}
     # Element by element, which is many times quicker than reducing each record to its channels.

@@ -65,7 +65,7 @@ def open_relu6(graph: Graph, node: Node) -> bool:
     gain = _absorb_gain(graph, node)
     capped, uncapped = node.output, replace(node.output)
     graph.rewire(node, outputs=[uncapped])
-    result = Emitter(graph, f"{capped.name}:capped", node.layers).add(ops.Minimum(), uncapped, 6 * gain)
+    result = Emitter(graph, f"{capped.name}:capped", node.layers).add(ops.Minimum(), uncapped, 6.0 * gain)
     graph.replace_reads(capped, result)
     return True
 

@@ -39,11 +39,10 @@ class Gradients:
     def _seed(self, output: Tensor, values: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
         """Probabilities are judged by their logits, since few records are near enough a boundary to tell anything."""
         producer = self._graph.producer(output)
-        signs = self._random.choice(np.float32([-1, 1]), output.shape or 1).reshape(output.shape)
         if producer and isinstance(producer.op, ops.Softmax):
             signs = np.asarray(self._random.standard_normal(output.shape), np.float32)
             return {producer.inputs[0]: signs - signs.mean(axis=-1, keepdims=True)}
-        return {output: signs} if output in values else {}
+        return {output: np.where(self._random.random(output.shape) < 0.5, np.float32(-1), np.float32(1))} if output in values else {}
 
 
 def _backward(node: Node) -> Backward:
@@ -117,7 +116,8 @@ def _through_elements(node: Node) -> Backward:
         step = 1e-3 * np.abs(x) + 1e-6
         moved, still = op.compute(*inputs[:index], x + step, *inputs[index + 1 :]), op.compute(*inputs)
         # Without a formula, the slope of the chord from the origin: fair for the activation functions.
-        return np.nan_to_num((moved[0] - still[0]) / step if moved and still else result / x, posinf=0, neginf=0)
+        slopes: Array = (moved[0] - still[0]) / step if moved and still else result / x
+        return np.nan_to_num(slopes, posinf=0, neginf=0)
 
     return lambda x, y, g: [
         g[0] if isinstance(tensor, Constant) else _summed_to(g[0] * slope(index, x, y[0]), tensor.shape)

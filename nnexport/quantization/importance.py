@@ -46,7 +46,7 @@ class Importance:
             self._add_clipping(x, g)
 
     def clipping(self) -> tuple[Array, Array]:
-        """For clipping at each bin edge, as (side, channel, edge): the squared change of the outputs, and of the values."""
+        """As (side, channel, edge): the squared change of the outputs, and of the values, from clipping there."""
         squares = np.stack([side @ np.square(_EXCESS) for side in _sides(self._counts)])
         per_record = np.square(self.reach, dtype=np.float64)[:, :, None] / self.records
         return self._clipping * per_record, squares * per_record

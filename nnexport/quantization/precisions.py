@@ -59,10 +59,9 @@ class Precisions:
         return Plan(self.default, io, {}, recipe.target, recipe.max_op_versions).changed(chosen)
 
     def _replayed(self, node: Node, solved: Precision) -> Precision:
-        if solved.dtype not in self.dtypes(node) and not self.pins.of(node).dtype:
-            if fault := node.op.unsupported(node, self.recipe.target, solved.dtype):
-                raise NotSupportedError(f"layer {node}: {fault}", fix=f"use --set '{node.label}: dtype={solved.dtype}'")
         chosen = self.of(node, solved.dtype, solved.weights)
+        if fault := node.op.unsupported(node, self.recipe.target, chosen.dtype):  # the file was edited
+            raise NotSupportedError(f"layer {node}: {fault}", fix=f"use --set '{node.label}: dtype={chosen.dtype}'")
         takes_granularity = chosen.dtype is solved.dtype and not self.pins.of(node).granularity
         return chosen._replace(per_channel=solved.per_channel) if takes_granularity else chosen
 

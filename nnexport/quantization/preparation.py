@@ -12,7 +12,7 @@ from nnexport.quantization.calibration import Extremes, calibrate, true_interval
 from nnexport.quantization.interval import EVERYTHING, Interval
 from nnexport.quantization.plan import computes_on_floats
 from nnexport.quantization.precisions import Precisions
-from nnexport.quantization.saturation import mask_floors, useful_intervals
+from nnexport.quantization.saturation import useful_intervals
 
 
 class Prepared(NamedTuple):
@@ -22,8 +22,7 @@ class Prepared(NamedTuple):
 
     def extremes(self, data: Dataset) -> dict[Tensor, Extremes]:
         found = calibrate(self.graph, data.feeds(), data.feed_count)
-        useful = useful_intervals(self.graph, {**self.useful, **mask_floors(self.graph, found)})
-        return {tensor: found[tensor].clipped(useful.get(tensor, EVERYTHING)) for tensor in found}
+        return {tensor: found[tensor].clipped(self.useful.get(tensor, EVERYTHING)) for tensor in found}
 
 
 def prepare(graph: Graph, precisions: Precisions, data: Dataset) -> Prepared:

@@ -69,7 +69,8 @@ def tune(
         for tensor, found in extremes.items()
         if tensor not in leaders and found.overall.width
     }
-    weights = [error for node in graph.nodes if (error := _WeightError.of(node, classes, importance))]
+    weights = filter(None, (_WeightError.of(node, classes, importance) for node in graph.nodes))
+    terms: list[tuple[Tensor, _ActivationError | _WeightError]] = [*errors.items(), *((w.tensor, w) for w in weights)]
     factors = factors_by_range(classes, extremes)
 
     def choose_ranges() -> dict[Tensor, Interval]:
@@ -80,7 +81,7 @@ def tune(
     for members in turns(classes) * _ROUNDS:
         in_turn = np.isin(np.arange(len(factors)), members)
         totals = np.zeros((len(factors), len(_FACTORS)))
-        for tensor, error in [*errors.items(), *((error.tensor, error) for error in weights)]:
+        for tensor, error in terms:
             for row in classes.get(tensor, ()):
                 if in_turn[row].any():
                     current = factors[classes[tensor]].prod(axis=0)

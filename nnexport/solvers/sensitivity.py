@@ -72,7 +72,7 @@ def _sources(search: Search) -> list[_Source]:
 
 
 def _ranked(sources: list[_Source]) -> Iterator[_Step]:
-    """Greedily. A step is credited with every source that it completes, and charged for the conversions that it adds."""
+    """Greedily: a step gains every source that it completes, and pays for the conversions that it adds."""
     wide: set[Node] = set()
     by_node: dict[Node, list[int]] = {}
     for index, source in enumerate(sources):
