@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ Model = Source | Runner
 _CHUNKS = 8  # the fewest, so that a small data set still spreads over the workers
 _CHUNK_OUTPUT_VALUES = 1 << 17
 _KEPT_INPUT_BYTES = 8 << 20
+_LIGHT_WORK = 100_000  # multiply-accumulates in a run, below which threads would mostly wait for the GIL
 
 
 class Evaluator:
@@ -60,7 +62,8 @@ class Evaluator:
         shapes = [graph.outputs[position].shape for position in self._compared]
         self._shapes = tuple((1, *shape[1:]) if batch > 1 else shape for shape in shapes)
         self._chunk_length = min(-(-len(self.data) // _CHUNKS), _CHUNK_OUTPUT_VALUES // sum(map(prod, self._shapes)))
-        self._executor = executor or thread_pool()
+        is_light = sum(node.op.macs(node) + node.output.size for node in graph.nodes) < _LIGHT_WORK
+        self._executor = executor or (None if is_light else thread_pool())
         self._first_pass = threading.Lock()
         self._expected: _Outputs | None = None
         self._kept_chunks: list[Records] | None = None
@@ -121,18 +124,19 @@ class Evaluator:
     ) -> None:
         """Call `take` with a candidate's number and what `measure` gives, for each chunk of each candidate in order."""
         numbered = enumerate(map(self._paired, candidates))
+        first = next(numbered, None)  # outside the lock, since whatever makes the candidates may evaluate too
         with self._first_pass:
-            if self._expected is None and (first := next(numbered, None)):
+            if self._expected is None and first:
                 reference, outputs = self._paired(self.reference), _Outputs()
-                chunks = self._chunks()
-                first_tasks = ((0, partial(measure_chunk, measure, reference, first[1], chunk)) for chunk in chunks)
+                pioneer, chunks = first[1], self._chunks()
+                first_tasks = ((0, partial(measure_chunk, measure, reference, pioneer, chunk)) for chunk in chunks)
                 for _, (expected, result) in self._run(first_tasks, label):
                     outputs.append(expected)
                     take(0, result)
-                self._expected, label = outputs, ""
+                self._expected, first, label = outputs, None, ""
         tasks = (
             (index, partial(measure_chunk, measure, expected, candidate, chunk))
-            for index, candidate in numbered
+            for index, candidate in chain([first] if first else [], numbered)
             for chunk, expected in zip(self._chunks(), self._expected or ())
         )
         for index, (_, result) in self._run(tasks, label):

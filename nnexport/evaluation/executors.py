@@ -68,6 +68,7 @@ def run_in_order(
 @contextmanager
 def _cluster(address: str) -> Iterator["Executor"]:
     try:
+        from dask import config
         from distributed import Client
     except ImportError:
         raise NotSupportedError("a scheduler needs Dask", fix="pip install 'nnexport[dask]'") from None
@@ -82,4 +83,5 @@ def _cluster(address: str) -> Iterator["Executor"]:
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except Exception:  # the class of this timeout differs between versions of Dask and of Python
             raise UsageError(f"the Dask scheduler at '{address}' has no workers", fix="start some") from None
-        yield client.get_executor(pure=False)
+        with config.set({"distributed.admin.large-graph-warning-threshold": "4 GB"}):  # each task carries its model
+            yield client.get_executor(pure=False)

@@ -17,7 +17,6 @@ from nnexport.errors import warn
 from nnexport.evaluation.matching import BALANCED, is_conversion, match_tensors, visible_ranges
 from nnexport.evaluation.metrics import decibels
 from nnexport.evaluation.pairing import Pairing
-from nnexport.evaluation.tasks import run_many
 from nnexport.graph import Array, Constant, Graph, Node, Tensor
 from nnexport.progress import track
 from nnexport.runtime import Runner
@@ -142,7 +141,7 @@ def _probe(
         for tensor, values in zip(inputs, feeds)
     ]
     # As bytes, since a foreign candidate may have faults that spoil its results but still let it run.
-    return dict(zip(graph.outputs, run_many(Runner(flatbuffer.write(graph).to_bytes(), kernels), stacks)))
+    return dict(zip(graph.outputs, Runner(flatbuffer.write(graph).to_bytes(), kernels).run_many(stacks)))
 
 
 def _fit_gains(tensor: Tensor, wanted: Array, found: Array) -> Array:

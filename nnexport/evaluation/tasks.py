@@ -27,13 +27,8 @@ class Paired(NamedTuple):
     def run(self, records: Records) -> list[Array]:
         by_position = dict(zip(self.pairing.inputs, records.inputs))
         feeds = [pack(by_position[i], self.batch, tensor.shape) for i, tensor in enumerate(self.runner.graph.inputs)]
-        outputs = run_many(self.runner, feeds)
+        outputs = self.runner.run_many(feeds)
         return [outputs[i].reshape(-1, *shape)[: records.length] for i, shape in zip(self.pairing.outputs, self.shapes)]
-
-
-def run_many(runner: Runner, stacks: Sequence[Array]) -> list[Array]:
-    results = [runner.run([stack[index, ...] for stack in stacks]) for index in range(len(stacks[0]))]
-    return [np.array(values) for values in zip(*results)]
 
 
 def measure_chunk(

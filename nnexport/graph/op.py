@@ -41,6 +41,7 @@ class Op:
     max_ranks: ClassVar[Mapping[Target, int]] = {}  # no limit where absent
     versions: ClassVar[Mapping[DType, int]] = {}  # by activation type; 1 where absent
     channels: ClassVar[Channels] = Channels.BLOCKS
+    reuses_memory: ClassVar[bool] = False  # LiteRT may give the result the memory of an operand
     saturates: ClassVar[tuple[float, float]] = (-float("inf"), float("inf"))  # the result is flat beyond these inputs
 
     def __init_subclass__(cls, code: str | None = None, options: str | None = None) -> None:
@@ -97,6 +98,10 @@ class Op:
     def only_reshapes(self, node: "Node") -> bool:
         """Whether the node's one result holds its one operand's values, unchanged and in the same order."""
         return False
+
+    def flat_beyond(self, node: "Node") -> tuple[float, float]:
+        """`saturates`, or what the node's constants make of it."""
+        return self.saturates
 
     def macs(self, node: "Node") -> int:
         return 0

@@ -195,6 +195,7 @@ class Softmax(Op, code="SOFTMAX", options="SoftmaxOptions"):
     quantization = Fixed(0, 1)
     versions = by_width(2, 3)
     max_ranks = by_target(litert=6)
+    reuses_memory = True
 
     def compute(self, *inputs: Array) -> list[Array]:
         logits = inputs[0] * np.float32(self.beta)

@@ -1,6 +1,7 @@
 """Element-wise ops on two operands, which broadcast."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import ClassVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from nnexport.graph import (
     Array,
     Channels,
+    Constant,
     DType,
     Kernels,
     Node,
@@ -50,6 +52,7 @@ class Additive(Binary, Fusing):
     pot_scale_int16: bool = False  # true would confine int16 to power-of-two scales
     kernels = _WITH_INDICES
     channels = Channels.KEEPS
+    reuses_memory = True
 
     def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
         """XNNPACK takes nothing below 2^-10, and the optimized 8-bit kernel wraps a sum that passes 16 bits."""
@@ -84,10 +87,17 @@ class Mul(Binary, Fusing, code="MUL", options="MulOptions"):
     kernels = _WITH_INDICES
     versions = by_width(2, 4)
     channels = Channels.MULTIPLIES
+    reuses_memory = True
 
     def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
         """XNNPACK takes nothing below 2^-16; a rescaled product wraps past 16 bits, or for int16 past 32."""
         return [Ratio(tuple(node.inputs), *((0.0, 1.0) if dtype is DType.INT16 else (2.0**-16, 0.5)))]
+
+    def is_fragile(self, node: Node, target: Target, dtype: DType) -> bool:
+        """A steep ramp that ends in a clamp cannot keep its steps within `ratios`."""
+        if dtype.bits != 8 or self.fused_activation_function.bounds[1] == inf:
+            return False
+        return any(isinstance(t, Constant) and t.size == 1 and abs(t.real.item()) >= 64 for t in node.inputs)
 
     def safe_ratios(self, node: Node) -> list[Ratio]:
         """Where even the reference kernels overflow."""
@@ -104,6 +114,7 @@ class Div(Binary, Fusing, code="DIV", options="DivOptions"):
 
     function = np.divide
     kernels = Kernels(litert="f32 i32", micro="f32", ethos_u="")
+    reuses_memory = True
 
     def version(self, node: Node) -> int:
         return 2 if node.output.rank > 4 and node.inputs[0].shape != node.inputs[1].shape else 1
@@ -119,9 +130,15 @@ class Extremum(Binary, options="MaximumMinimumOptions"):
 class Maximum(Extremum, code="MAXIMUM"):
     function = np.maximum
 
+    def flat_beyond(self, node: Node) -> tuple[float, float]:
+        return max((float(t.real.min()) for t in node.inputs if isinstance(t, Constant)), default=-inf), inf
+
 
 class Minimum(Extremum, code="MINIMUM"):
     function = np.minimum
+
+    def flat_beyond(self, node: Node) -> tuple[float, float]:
+        return -inf, min((float(t.real.max()) for t in node.inputs if isinstance(t, Constant)), default=inf)
 
 
 class SquaredDifference(Binary, code="SQUARED_DIFFERENCE", options="SquaredDifferenceOptions"):

@@ -14,6 +14,7 @@ class Reshape(Movement, code="RESHAPE", options="ReshapeOptions"):
     arity = (1, 2)
     parameter_inputs = (1,)
     kernels = Movement.kernels._replace(ethos_u="i8 i16 i32")
+    reuses_memory = True
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         wanted = integers(inputs[1]) if len(inputs) == 2 else list(self.new_shape)
@@ -29,6 +30,7 @@ class Reshape(Movement, code="RESHAPE", options="ReshapeOptions"):
 
 class Squeeze(Movement, code="SQUEEZE", options="SqueezeOptions"):
     squeeze_dims: tuple[int, ...] = ()
+    reuses_memory = True
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         shape = inputs[0].shape
@@ -45,6 +47,7 @@ class ExpandDims(Movement, code="EXPAND_DIMS", options="ExpandDimsOptions"):
     arity = (2, 2)
     parameter_inputs = (1,)
     kernels = Kernels(litert=Movement.kernels.litert)
+    reuses_memory = True
 
     def shapes(self, inputs: Sequence[Tensor]) -> list[Shape]:
         shape = inputs[0].shape

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 
 from nnexport.graph import Constant, Graph, Node, Tensor
+from nnexport.passes.aliasing import guard_shared_memory
 from nnexport.passes.rewriting import has_effects
 
 
@@ -14,7 +15,11 @@ def memory_profile(graph: Graph) -> list[int]:
 
 
 def schedule(graph: Graph) -> None:
-    """Reorder the nodes for the lowest peak that two heuristics find; the given order wins a tie."""
+    """Reorder the nodes for the lowest peak that two heuristics find; the given order wins a tie.
+
+    This is the last pass, so it also guards the graph, float or quantized, against LiteRT's sharing of memory.
+    """
+    guard_shared_memory(graph)
     if any(has_effects(node) for node in graph.nodes):
         return  # state orders ops in ways that their tensors do not show
     orders = [graph.nodes, list(_least_growth_first(graph)), list(_hungriest_branch_first(graph))]

@@ -1,6 +1,7 @@
 """Made-up inputs for checking a model that comes without data."""
 
 from math import inf
+from random import Random
 
 import numpy as np
 
@@ -9,19 +10,23 @@ from nnexport.graph import Array, Graph, Tensor
 
 Feed = tuple[Array, ...]
 
+_BLOCK = 2**20  # values drawn at once; randbytes counts its bits in 32
+
 
 def make_probes(graph: Graph) -> list[Feed]:
     """Three seeded feeds: signed values, positive ones for logarithms and roots, and raw pixels."""
-    random = np.random.default_rng(0)
+    random = Random(0)  # numpy's generators take longer to import than a small model takes to check
     limits = _index_limits(graph)
 
     def draw(tensor: Tensor, low: float, high: float) -> Array:
+        rows = b"".join(random.randbytes(2 * min(_BLOCK, tensor.size - at)) for at in range(0, tensor.size, _BLOCK))
+        shares = np.frombuffer(rows, "<u2").reshape(tensor.shape) / 2**16
         if tensor.quantization:
-            stored = random.integers(*tensor.dtype.bounds, tensor.shape, endpoint=True)
-            return tensor.quantization.dequantize(stored)
+            least, greatest = tensor.dtype.bounds
+            return tensor.quantization.dequantize(np.floor(least + shares * (greatest - least + 1)))
         if (limit := limits.get(tensor, inf)) < inf or tensor.dtype.numpy.kind != "f":
-            return random.integers(0, 2 if limit == inf else int(limit), tensor.shape).astype(tensor.dtype.numpy)
-        return random.uniform(low, high, tensor.shape).astype(tensor.dtype.numpy)
+            return np.asarray(np.floor(shares * (2 if limit == inf else limit)), tensor.dtype.numpy)
+        return np.asarray(low + shares * (high - low), tensor.dtype.numpy)
 
     return [tuple(draw(tensor, *span) for tensor in graph.inputs) for span in ((-2, 2), (0.05, 1), (0, 255))]
 

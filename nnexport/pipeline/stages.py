@@ -18,7 +18,7 @@ from nnexport.report import Report
 from nnexport.report.describe import describe
 from nnexport.report.facts import Check, Search, Trial
 from nnexport.runtime import Runner
-from nnexport.verification import verify
+from nnexport.verification import Verdict, verify
 
 _CHECKED_RECORDS = 4
 
@@ -105,11 +105,18 @@ def choose_kernels(job: Job) -> None:
     job.kernels = job.options.runtime or (default_kernels(job.graph, job.target) if runs else "")
 
 
+def serialize(job: Job) -> None:
+    with place(job.source.name):
+        job.file = flatbuffer.write(job.graph)
+
+
 def check_float(job: Job) -> None:
-    """Equal graphs give equal bytes, so for a float export this runs the very file that will be written."""
+    """For a float export, this runs the very file that will be written."""
     if not job.baseline and not job.golden:
         return
-    runner = Runner(job.graph) if job.recipe else Runner(job.graph, job.kernels)
+    runner = Runner(job.file, "xnnpack" if job.recipe else job.kernels)
+    if not job.recipe and job.target is Target.LITERT and runner.kernels != "micro" and not job.options.max_op_versions:
+        _accept(job, runner.verdict)  # it has just verified these bytes by the same rules
     with place(job.source.name):
         if job.baseline:
             check = float_check.check_passes(job.baseline, runner, lambda: _runnable(job, job.source.graph()))
@@ -147,23 +154,16 @@ def quantize(job: Job) -> None:
     job.reference, job.graph = job.graph, solution.graph
     passes.schedule(job.graph)
     job.dump("quantized", job.graph)
+    serialize(job)
     job.note(notes=tuple(solution.notes))
     if solution.trials:
         trials = (Trial(str(step), float(error), float(cost), size) for step, error, cost, size in solution.trials)
         job.note(search=Search(solution.target_error, tuple(trials)))
 
 
-def serialize(job: Job) -> None:
-    with place(job.source.name):
-        job.file = flatbuffer.write(job.graph)
-
-
 def verify_file(job: Job) -> None:
-    verdict = verify(job.file, target=job.target, max_op_versions=job.options.max_op_versions)
-    with place(job.source.name):
-        verdict.require()
-    warn_unchecked(verdict)
-    job.note(verification=findings(verdict))
+    if job.facts.verification is None:
+        _accept(job, verify(job.file, target=job.target, max_op_versions=job.options.max_op_versions))
 
 
 def judge_accuracy(job: Job) -> None:
@@ -203,14 +203,21 @@ STAGES: list[Callable[[Job], None]] = [
     record_baseline,
     optimize,
     choose_kernels,
+    serialize,
     check_float,
     quantize,
-    serialize,
     verify_file,
     judge_accuracy,
     describe_file,
     write_outputs,
 ]
+
+
+def _accept(job: Job, verdict: Verdict) -> None:
+    with place(job.source.name):
+        verdict.require()
+    warn_unchecked(verdict)
+    job.note(verification=findings(verdict))
 
 
 def _runnable(job: Job, graph: Graph) -> Graph:

@@ -14,7 +14,7 @@ _TENSOR = 24
 _PORT = 128
 _OP = 200
 _CHANNEL = 8  # a multiplier and a shift
-_TABLES = 2_100  # an int16 function's look-up tables
+_TABLES = 2_100  # the look-up tables of an int16 softmax
 # Bytes that it borrows while it plans, where the activations will later be.
 _PLANNED_TENSOR = 80
 _PREPARING = 600
@@ -29,7 +29,7 @@ def estimate_arena(graph: Graph) -> Arena:
 
 
 def _kept_bytes(node: Node) -> int:
-    has_tables = node.dtype is DType.INT16 and isinstance(node.op, ops.Softmax | ops.Rsqrt)
+    has_tables = node.dtype is DType.INT16 and isinstance(node.op, ops.Softmax)
     has_table = node.dtype is DType.INT8 and isinstance(node.op, ops.Elu)
     return _OP + _CHANNEL * _channels(node) + _TABLES * has_tables + 256 * has_table
 

@@ -122,6 +122,7 @@ def two_operands():
             yield case(kind(fused_activation_function=activation), Input(), positive())
             yield case(kind(fused_activation_function=activation), Input(), 0.7)
     yield case(ops.Div(), Input(), Input(IMAGE, -4, -0.5))
+    yield case(ops.Mul(fused_activation_function=Activation.RELU6), Input(IMAGE, -0.1, 0.1), 80.0)
     yield case(ops.Div(), 1.0, positive())
     for exponent in (0.0, 2.0, 3.0):
         yield case(ops.Pow(), Input(), exponent)

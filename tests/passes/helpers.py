@@ -42,16 +42,22 @@ def assert_same(found, expected):
         np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-4 * max(np.abs(other).max(), 0.1))
 
 
+def run(graph, feed):
+    guarded = graph.copy()
+    passes.guard_shared_memory(guarded)
+    return Runner(guarded, "builtin").run(feed)
+
+
 def optimized(graph):
     """The graph after `optimize`, which must keep its results, its ends and its constants' values."""
     feed, ends = random_feed(graph), (list(graph.inputs), list(graph.outputs))
-    expected = Runner(graph, "builtin").run(feed)
+    expected = run(graph, feed)
     for tensor in graph.tensors:
         if isinstance(tensor, Constant):
             tensor.data.flags.writeable = False
     passes.optimize(graph)
     assert (graph.inputs, graph.outputs) == ends
-    assert_same(Runner(graph, "builtin").run(feed), expected)
+    assert_same(run(graph, feed), expected)
     return graph
 
 

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from nnexport import flatbuffer, ops, passes
+from nnexport.datasets import open_dataset
 from nnexport.errors import NotSupportedError
 from nnexport.graph import DType, Node, Target, Tensor
 from nnexport.ops import Activation, Padding
+from nnexport.quantization import Quantizer, Recipe
 from nnexport.runtime import Runner
 from nnexport.verification import verify
 from tests.ops.cases import Input, case, conv, depthwise, transposed, weights
@@ -174,3 +176,36 @@ def test_vela_compiles_a_long_stride_after_a_pad(pools, tmp_path):
     expected = Runner(graph).run(feed)
     assert_same(Runner(legalized(graph, Target.ETHOS_U)).run(feed), expected)
     assert left_on_cpu(quantized(graph, [feed], Target.ETHOS_U, DType.INT8), tmp_path) == []
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(("dtype", "error"), [(DType.INT8, 0.05), (DType.INT16, 0.002)], ids=str)
+def test_a_softmax_mask_does_not_take_the_range(is_constant, dtype, error):
+    mask = np.triu(np.full((5, 5), -1e9, np.float32), 1)
+    add = Sketch((5, 5)) if is_constant else Sketch((5, 5), (5, 5))
+    graph = add.giving(add(ops.Softmax(), add(ops.Add(), add.x, mask if is_constant else add.graph.inputs[1])))
+    feed = [random_feed(graph)[0], mask][: len(graph.inputs)]
+    quantizer = Quantizer(
+        graph,
+        Recipe.of(f"{dtype} | effort=fast"),
+        open_dataset(dict(zip(graph.input_names, (x[None] for x in feed))), graph),
+    )
+    found = Runner(quantizer.build(quantizer.plan)).run(feed)[0]
+    np.testing.assert_allclose(found, Runner(graph).run(feed)[0], atol=error)
+
+
+def test_an_ordinary_sum_before_a_softmax_is_no_mask():
+    add = Sketch((5, 5), (5, 5))
+    graph = add.giving(add(ops.Softmax(), add(ops.Add(), *add.graph.inputs)))
+    assert codes(legalized(graph, ranges=lambda tensor: (-40, 40))) == ["ADD", "SOFTMAX"]
+
+
+@pytest.mark.parametrize("kernels", ["xnnpack", "builtin", "reference"])
+def test_steep_ramps_in_a_row_stay_a_step_in_int8(kernels):
+    add = Sketch((50,))
+    y = add(ops.Relu0To1(), add.x)
+    for _ in range(3):
+        y = add(ops.Mul(fused_activation_function=Activation.RELU_N1_TO_1), y, 1024.0)
+    x = np.linspace(-4, 4, 50, dtype=np.float32)
+    graph = quantized(legalized(add.giving(y)), [[x]], Target.LITERT, DType.INT8)
+    np.testing.assert_allclose(Runner(graph, kernels).run([x])[0], x > 0, atol=0.01)

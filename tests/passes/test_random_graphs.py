@@ -14,7 +14,7 @@ from nnexport.quantization import Quantizer, Recipe
 from nnexport.runtime import Runner
 from nnexport.verification import verify
 from tests.ops.kernels import KERNELS, runner
-from tests.passes.helpers import Sketch, assert_same, optimized, random_feed
+from tests.passes.helpers import Sketch, assert_same, optimized, random_feed, run
 
 UNARY = [ops.Relu(), ops.Relu6(), ops.ReluN1To1(), ops.Relu0To1(), ops.Tanh(), ops.Logistic(), ops.HardSwish()]
 UNARY += [ops.Neg(), ops.Abs(), ops.Elu(), ops.Gelu(), ops.LeakyRelu(alpha=0.1), ops.Softmax()]
@@ -126,9 +126,10 @@ GRAPHS = st.builds(lambda seed, steps: Grower(seed).graph(steps), st.integers(0,
 @given(GRAPHS, st.sampled_from([Target.LITERT, Target.MICRO]))
 def test_passes_keep_the_results(graph, target):
     feed, count = random_feed(graph, 1), len(graph)
-    expected = Runner(graph, "builtin").run(feed)
+    expected = run(graph, feed)
     assert len(optimized(graph)) <= count
     passes.legalize(graph, target, lambda node: [DType.FLOAT32])
+    passes.guard_shared_memory(graph)
     peak = max(passes.memory_profile(graph))
     passes.schedule(graph)
     assert max(passes.memory_profile(graph)) <= peak
@@ -147,6 +148,7 @@ def test_quantized_graphs_verify_and_run_on_every_kernel_set(graph, scheme, targ
     passes.optimize(graph)
     quantizer = Quantizer(graph, Recipe.of(f"{scheme} | effort=fast", target=target), open_dataset(records, graph))
     built = quantizer.build(quantizer.plan)
+    passes.schedule(built)
     assert verify(flatbuffer.write(built).to_bytes(), target=target).faults == ()
     feed = random_feed(graph)
     expected = Runner(graph).run(feed)

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from nnexport import ops
 from nnexport.errors import NotSupportedError
 from nnexport.graph import DType, Graph, Node, Target
 from nnexport.passes.legalizing import activations, arithmetic, images, movement, ranks, reductions, weighted, windows
 from nnexport.passes.legalizing.building import Builder, Ranges
+from nnexport.passes.legalizing.masks import bound_mask
 from nnexport.passes.legalizing.needs import Needs
 from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes
 from nnexport.passes.optimizing.redundancy import remove_redundant
@@ -36,6 +38,8 @@ def legalize(
     changed = False
     for node in graph.nodes:
         needs = Needs(target, tuple(dtypes(node)), max_op_versions or {})
+        if ranges and needs.is_integer and isinstance(node.op, ops.Add) and is_plain(node):
+            bound_mask(graph, node, ranges)
         if node not in graph or needs.are_met(graph, node):
             continue
         with np.errstate(all="ignore"):

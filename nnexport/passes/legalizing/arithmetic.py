@@ -26,6 +26,15 @@ def subtract(build: Builder, node: Node, op: ops.Sub) -> Tensor:
     return build.add(add, node.inputs[0], build.add(ops.Neg(), node.inputs[1]))
 
 
+@expands(ops.Mul)
+def scale_as_dense(build: Builder, node: Node, op: ops.Mul) -> Tensor | None:
+    x, factor = sorted(node.inputs, key=lambda tensor: isinstance(tensor, Constant))
+    if not isinstance(factor, Constant) or factor.size > 1 or not is_float(node):
+        return None
+    dense = ops.FullyConnected(fused_activation_function=op.fused_activation_function)
+    return build.add(dense, build.reshape(x, (x.size, 1)), factor.data.reshape(1, 1), [0.0])
+
+
 @expands(ops.Square, ops.SquaredDifference)
 def square(build: Builder, node: Node, op: Op) -> Tensor:
     x = node.inputs[0] if isinstance(op, ops.Square) else build.add(ops.Sub(), *node.inputs)
@@ -144,6 +153,7 @@ EXPANSIONS = [
     negate,
     absolute,
     subtract,
+    scale_as_dense,
     square,
     divide,
     divide_by_pieces,

@@ -1,0 +1,60 @@
+import os
+import signal
+import socket
+
+import pytest
+
+from nnexport.errors import UsageError
+from nnexport.evaluation import Evaluator, executors, mae, open_executor
+from tests.evaluation.models import NEAR, W, X, linear
+
+
+@pytest.mark.parametrize("arguments", [{"jobs": 0}, {"jobs": 2, "scheduler": "tcp://127.0.0.1:0"}])
+def test_bad_arguments(arguments):
+    with pytest.raises(UsageError, match="jobs"), open_executor(**arguments):
+        pass
+
+
+def test_work_in_flight_is_bounded():
+    tasks = ((number, int) for number in range(100))
+    with open_executor(2) as executor:
+        next(executors.run_in_order(executor, tasks))
+    assert next(tasks)[0] == 5
+
+
+def test_a_scheduler_that_does_not_answer(monkeypatch):
+    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(UsageError, match="no Dask scheduler answers"), open_executor(scheduler=address):
+            pass
+
+
+def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(tmp_path):
+    from distributed import LocalCluster
+
+    home, marker = os.getpid(), tmp_path / "killed"
+
+    def fatal_once(reference, candidate):
+        try:
+            marker.touch(exist_ok=False)
+        except FileExistsError:
+            return mae(reference, candidate)
+        assert os.getpid() != home
+        return os.kill(os.getpid(), signal.SIGKILL)
+
+    local = Evaluator(linear(W), X).compare(linear(NEAR))
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path),
+    )
+    with cluster, open_executor(scheduler=cluster.scheduler_address) as executor:
+        evaluator = Evaluator(linear(W), X, fatal_once, executor=executor)
+        assert evaluator.compare(linear(NEAR)) == local
+        assert evaluator.evaluate_many([linear(NEAR), linear(W)]) == [local.mae, 0]
+    assert marker.exists()

@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+
+from nnexport import ops
+from nnexport.errors import ExportWarning
+from nnexport.evaluation import Evaluator
+from nnexport.graph import DType, Node, Quantization, Tensor
+from tests.evaluation.models import NEAR, W, X, chain, dense
+
+SAMPLE = X[:20]  # few enough to be used in full
+
+
+def errors(reference, candidate):
+    return {error.layer: error for error in Evaluator(reference, SAMPLE).per_layer(candidate)}
+
+
+def relative(wanted, found):
+    return np.linalg.norm(wanted - found) / np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("names", [("a", "b", "c"), ("p", "q", "r")], ids=["by name", "by structure"])
+def test_error_is_charged_to_the_layer_that_makes_it(names):
+    off = W + (NEAR - W) / 2
+    reference = chain(("a", ops.Neg()), dense(W, "b"), dense(W.T, "c"))
+    found = errors(reference, chain((names[0], ops.Neg()), dense(off, names[1]), dense(W.T, names[2])))
+    assert next(iter(found)) == "b"
+    assert found["b"].own == pytest.approx(relative(SAMPLE @ W.T, SAMPLE @ off.T), rel=1e-4)
+    assert found["c"].accumulated == pytest.approx(relative(SAMPLE @ W.T @ W, SAMPLE @ off.T @ W), rel=1e-4)
+    assert max(found["a"].accumulated, found["c"].own) < 1e-6
+    assert json.loads(json.dumps(found["b"].to_json()))["ops"] == ["FULLY_CONNECTED"]
+
+
+def test_a_balanced_tensor_is_compared_without_its_factors():
+    factors = np.geomspace(0.01, 100, 7)
+    candidate = chain(dense(W / factors[:, None], "a:balanced"), dense(W.T * factors, "b"))
+    found = errors(chain(dense(W, "a"), dense(W.T, "b")), candidate)
+    assert sorted(found) == ["a", "b"]
+    assert all(max(error.own, error.accumulated) < 1e-5 for error in found.values())
+
+
+@pytest.mark.parametrize(("reader", "harmless"), [(ops.HardSwish(), True), (ops.Neg(), False)])
+def test_clipping_is_error_only_if_the_reader_would_see_it(reader, harmless):
+    last = [("move", ops.Reshape(), [1, 7]), ("last", reader)]
+    candidate = chain(dense(W, "a:wide"), ("a", ops.Maximum(), [-3.0]), *last)
+    assert (errors(chain(dense(W, "a"), *last), candidate)["a"].own < 1e-6) == harmless
+
+
+def test_an_integer_layer_shows_its_precision_and_rounding():
+    candidate = chain(dense(W, "a"))
+    tensor, scale = candidate.outputs[0], Quantization.of(0.25)
+    for op, result in [
+        (ops.Quantize(), Tensor("a:int8", (1, 7), DType.INT8, scale)),
+        (ops.Relu(), Tensor("b", (1, 7), DType.INT8, scale)),
+    ]:
+        tensor = candidate.insert(Node(op, [tensor], [result])).output
+    candidate.outputs = [tensor]
+    found = errors(chain(dense(W, "a"), ("b", ops.Relu())), candidate)
+    exact = np.maximum(SAMPLE @ W.T, 0)
+    assert (found["a"].precision, found["b"].precision, found["b"].ops) == ("float32", "int8", ("RELU",))
+    assert found["b"].own == pytest.approx(relative(exact, np.rint(exact * 4) / 4), rel=1e-3)
+
+
+def test_an_unrelated_candidate_is_said_to_be_so():
+    with pytest.warns(ExportWarning, match="no inner tensor"):
+        assert errors(chain(dense(W, "a"), dense(W.T, "b")), chain(dense(-W, "p"), dense(W.T, "q"))) == {}
