@@ -1,0 +1,60 @@
+"""Runs TFLite files on LiteRT with no help from nnexport, so that every tool's file is judged alike.
+
+As a script, it is the bare loop that `nnexport evaluate` is timed against: plain.py REFERENCE CANDIDATE RECORDS.npy
+"""
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+
+class PlainModel:
+    """One input, one output, one thread."""
+
+    def __init__(self, content: bytes) -> None:
+        self.size = len(content)
+        self.interpreter = Interpreter(model_content=content, num_threads=1)
+        self.interpreter.allocate_tensors()
+        (self._input,), (self._output,) = self.interpreter.get_input_details(), self.interpreter.get_output_details()
+
+    def __call__(self, record: Any) -> Any:
+        scale, zero_point = self._input["quantization"]
+        if scale:
+            limits = np.iinfo(self._input["dtype"])
+            record = np.clip(np.rint(record / scale) + zero_point, limits.min, limits.max)
+        self.interpreter.set_tensor(self._input["index"], record[None].astype(self._input["dtype"]))
+        self.interpreter.invoke()
+        result = self.interpreter.get_tensor(self._output["index"]).reshape(-1).astype(np.float32)
+        scale, zero_point = self._output["quantization"]
+        return (result - zero_point) * scale if scale else result
+
+    def outputs(self, records: Path) -> Any:
+        return np.array([self(record) for record in np.load(records, mmap_mode="r")])
+
+
+def latencies(models: Sequence[PlainModel], rounds: int = 1000) -> list[float]:
+    """The median seconds for one invocation of each model, on the input that it last had. They take turns."""
+    seconds = np.zeros((rounds, len(models)))
+    for row in seconds:
+        for index, model in enumerate(models):
+            start = time.perf_counter()
+            model.interpreter.invoke()
+            row[index] = time.perf_counter() - start
+    return list(np.median(seconds, axis=0))
+
+
+def mae(reference: Any, candidate: Any) -> float:
+    return float(np.abs(reference - candidate).mean())
+
+
+def top1(outputs: Any, classes: Any) -> float:
+    return float((outputs.argmax(axis=1) == classes).mean())
+
+
+if __name__ == "__main__":
+    print(mae(*(PlainModel(Path(name).read_bytes()).outputs(Path(sys.argv[3])) for name in sys.argv[1:3])))
