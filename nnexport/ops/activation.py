@@ -123,7 +123,7 @@ class Elu(Elementwise, code="ELU"):
         return [np.asarray(np.maximum(inputs[0], 0) + np.expm1(np.minimum(inputs[0], 0)), inputs[0].dtype)]
 
     def is_fragile(self, node: Node, target: Target, dtype: DType) -> bool:
-        """LiteRT's reference kernels, which stand in for a device's, have no ELU."""
+        """LiteRT's reference kernels, which stand in for a device's, have no ELU before release 2.4."""
         return target is not Target.LITERT or dtype is not DType.FLOAT32
 
 
@@ -205,6 +205,10 @@ class Softmax(Op, code="SOFTMAX", options="SoftmaxOptions"):
     def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
         is_tall = target is Target.ETHOS_U and prod(node.output.shape[:-1]) >= NPU_AXIS
         return f"{NPU_AXIS:,} rows or more" if is_tall else None
+
+    def may_abort(self, node: Node) -> bool:
+        """The 8-bit kernel shifts by more than a word once the odds, of which the largest is 1, sum to 512."""
+        return node.dtype.bits == 8 and node.output.shape[-1:] >= (512,)
 
     def ratios(self, node: Node, dtype: DType) -> list[Ratio]:
         """The 8-bit kernels abort unless beta times the input scale is above 2^-26."""

@@ -166,8 +166,8 @@ def test_what_is_tolerated_in_other_producers_files_is_correct(make):
 )
 def test_scales_that_break_a_kernel_are_faults(one, position, scale, target, message):
     graph, _ = side_by_side([rescaled(in_type(one, DType.INT8), position, scale)])
-    (fault,) = verify(flatbuffer.write(graph).to_bytes(), target=target).faults
-    assert message in fault.message
+    faults = verify(flatbuffer.write(graph).to_bytes(), target=target).faults
+    assert [message in fault.message for fault in faults] == [True] * len(graph.inputs)  # one for each operand
 
 
 def test_int4_weights_run_where_they_are_claimed():

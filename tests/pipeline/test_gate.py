@@ -1,4 +1,5 @@
 import warnings
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from nnexport import ops
 from nnexport.errors import AccuracyError, DataError, UsageError
 from nnexport.graph import Emitter, Graph, Target, Tensor
 from nnexport.pipeline.targeting import default_kernels
+from nnexport.runtime import Runner
 from tests.command import INT8, run, snapshot
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -116,4 +118,7 @@ def test_the_report_names_the_kernels(options, kernels):
 def test_an_op_that_the_reference_kernels_lack_runs_on_the_builtin_ones():
     graph = Graph([Tensor("x", (1, 4))])
     graph.outputs = [Emitter(graph, "y", ()).add(ops.Elu(), graph.inputs[0])]
-    assert default_kernels(graph, Target.MICRO) == "builtin"
+    release = tuple(map(int, version("ai-edge-litert").split(".")[:2]))
+    kernels = default_kernels(graph, Target.MICRO)
+    assert kernels == ("builtin" if release < (2, 4) else "reference")  # which added the missing ELU
+    np.testing.assert_allclose(Runner(graph, kernels).run([np.full((1, 4), -1)])[0], np.expm1(-1), rtol=1e-5)

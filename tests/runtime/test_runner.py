@@ -152,11 +152,14 @@ def test_an_unchecked_op_runs_in_a_child_whose_death_is_an_error():
     assert process.returncode is not None
 
 
-def test_data_that_aborts_a_reference_kernel_does_not_end_this_process():
-    runner = Runner(single(ops.Softmax(), [scaled("x", (1, 512))], scaled("y", (1, 512), 1 / 256, -128)), "reference")
-    assert runner.run([np.eye(1, 512, 7) * 6])[0].argmax() == 7
+@pytest.mark.parametrize("kernels", ["reference", MICRO])
+@pytest.mark.parametrize("classes", [511, 512])
+def test_data_that_aborts_a_reference_kernel_does_not_end_this_process(kernels, classes):
+    shape = (1, classes)
+    runner = Runner(single(ops.Softmax(), [scaled("x", shape)], scaled("y", shape, 1 / 256, -128)), kernels)
     with suppress(FormatError):  # a release that has mended the kernel gives the right answer instead
-        assert runner.run([np.zeros((1, 512))])[0].max() <= 1 / 256
+        assert runner.run([np.zeros(shape)])[0].max() <= 1 / 256
+    assert runner.run([np.eye(*shape, 7) * 6])[0].argmax() == 7
 
 
 def test_each_record_starts_from_a_fresh_state():
