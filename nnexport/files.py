@@ -1,8 +1,9 @@
 """File access that fails with our own errors and never leaves half a file."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from nnexport.errors import FormatError, place
@@ -12,15 +13,21 @@ Chunks = Iterable[bytes | bytearray | memoryview]
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def _accessing(path: Path, failure: str, remedy: str) -> Iterator[None]:
     """Name `path` in any error raised within the block, those of the operating system included."""
     with place(path):
         try:
             yield
         except OSError as error:
-            raise FormatError(
-                f"cannot be read ({error.strerror or error})", fix="check the path and the file"
-            ) from None
+            raise FormatError(f"{failure} ({error.strerror or error})", fix=remedy) from None
+
+
+def reading(path: Path) -> AbstractContextManager[None]:
+    return _accessing(path, "cannot be read", "check the path and the file")
+
+
+def writing(path: Path) -> AbstractContextManager[None]:
+    return _accessing(path, "cannot be written", "choose a writable file on a disk with room")
 
 
 def read_text(path: Path) -> str:
@@ -31,24 +38,17 @@ def read_text(path: Path) -> str:
             raise FormatError(f"byte {error.start} is not UTF-8 text", fix="save the file as UTF-8") from None
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    with place(path):
-        try:
-            yield
-        except OSError as error:
-            raise FormatError(
-                f"cannot be written ({error.strerror or error})", fix="choose a writable file on a disk with room"
-            ) from None
-
-
 def require_writable(path: Path) -> None:
     """Fail before the work is done rather than after."""
     with writing(path):
-        if path.is_dir():
-            raise FormatError("is a folder", fix="name a file")
         if not path.parent.is_dir():
             raise FormatError("its folder does not exist", fix="create the folder first")
+        with suppress(FileNotFoundError):
+            mode = path.stat().st_mode
+            if not stat.S_ISREG(mode):
+                raise FormatError("is a folder" if stat.S_ISDIR(mode) else "is a pipe or a device", fix="name a file")
+            if not mode & 0o222:  # moving a file over it would succeed all the same
+                raise FormatError("is read-only", fix="choose another name, or make it writable")
         if not os.access(path.parent, os.W_OK):
             raise FormatError("its folder is not writable", fix="choose another folder")
 
@@ -62,6 +62,8 @@ def write_files(contents: Mapping[Path, Chunks]) -> None:
             draft = path.resolve().with_name(f".nnexport-{os.urandom(6).hex()}.tmp")
             with writing(path), draft.open("xb") as stream:
                 drafts[path] = draft
+                with suppress(FileNotFoundError):  # a private file stays private
+                    draft.chmod(stat.S_IMODE(path.stat().st_mode))
                 stream.writelines(chunks)
         for path, draft in drafts.items():
             with writing(path):

@@ -1,5 +1,7 @@
 """The command: arguments in, pipeline called, report printed."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -14,10 +16,13 @@ from nnexport.errors import Error, ExportWarning, FormatError, LimitError, colle
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141  # both as a shell reports the signal
 _PROGRESS_DELAY = 0.5  # seconds; a stage that is over by then shows nothing
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+    """Run one command and return its exit status. Without `argv`, the process is taken to be ours."""
+    if argv is None:
+        _spare_collections()
     words = list(sys.argv[1:] if argv is None else argv)
     with collect_warnings() as noted, _warning_lines(), progress.showing(_bar if sys.stderr.isatty() else None):
         try:
@@ -38,6 +43,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         with suppress(Error, BrokenPipeError):
             _print(Report.of_failure(words[0], message, status, noted).to_json())
     return status
+
+
+def _spare_collections() -> None:
+    """Modules and graphs are many long-lived objects. Searching them for garbage takes a fifth of a small export."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _run(words: Sequence[str]) -> int:

@@ -1,23 +1,41 @@
 """The command line's grammar. It imports nothing heavy, so that --help is quick."""
 
 import argparse
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import nnexport
-from nnexport.errors import UsageError
+from nnexport.errors import UsageError, warn
 
 _MODEL = "an .ini, .h5, .keras or .tflite file, or a SavedModel folder"
 _DATA = "HDF5, .npz, .npy, a folder of records or images, or a list file"
 
 
+class _Value(argparse.Action):
+    """Stores a value, but lets none pass unnoticed: an empty one is mostly an unset variable of the shell."""
+
+    is_given = False
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        if value == "":
+            parser.error(f"{flag or self.metavar} is empty")
+        if self.is_given and (earlier := getattr(namespace, self.dest)) != value:
+            warn(f"{flag} is given again, so '{earlier}' has no effect")
+        self.is_given = True
+        setattr(namespace, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False)  # a later flag would change what an abbreviation means
+        self.register("action", None, _Value)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, fix=f"see {self.prog} --help")
 
 
 def build_parser() -> Parser:
     """Each destination is named as the keyword of the Python function that the command calls."""
-    parser = Parser(prog="nnexport", description=nnexport.__doc__, allow_abbrev=False)
+    parser = Parser(prog="nnexport", description=nnexport.__doc__)
     parser.add_argument("--version", action="version", version=f"nnexport {nnexport.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose, add_arguments in (
@@ -28,7 +46,6 @@ def build_parser() -> Parser:
         ("props", "list the keys of a layer type or quantization scheme", _props),
     ):
         command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        command.allow_abbrev = False  # a later flag would change what an abbreviation means
         add_arguments(command)
         command.add_argument("--json", action="store_true", help="print one JSON document instead of text")
     return parser

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnexport.datasets.slots import Slots, slots_for
-from nnexport.datasets.source import Records, Source, counted, no_records
+from nnexport.datasets.source import Records, Source, no_records
 from nnexport.datasets.spool import Spool
-from nnexport.errors import DataError, place, warn
+from nnexport.errors import DataError, counted, place, warn
 from nnexport.graph import Array, Shape
 
 PIECE_BYTES = 4 << 20

@@ -10,8 +10,8 @@ from nnexport.datasets.columns import Column, column_source, count_records, memo
 from nnexport.datasets.dataset import Dataset
 from nnexport.datasets.numpy_files import open_npz
 from nnexport.datasets.slots import Slot, input_slots
-from nnexport.datasets.source import bind_inputs, counted
-from nnexport.errors import DataError, listing
+from nnexport.datasets.source import bind_inputs
+from nnexport.errors import DataError, counted, listing
 from nnexport.files import PathLike
 from nnexport.graph import Array, Graph
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from nnexport.datasets.dataset import Dataset
-from nnexport.datasets.source import counted
-from nnexport.errors import warn
+from nnexport.errors import counted, warn
 
 FEW_RECORDS = 20
 _INSPECTED = 64

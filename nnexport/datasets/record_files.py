@@ -9,8 +9,8 @@ from nnexport.datasets import images
 from nnexport.datasets.numpy_files import npy_column
 from nnexport.datasets.raw import decode_raw, slots_for_raw
 from nnexport.datasets.slots import Slot, Slots, unpacked
-from nnexport.datasets.source import Records, Source, counted, no_records, stack_records, wrong_count
-from nnexport.errors import DataError, FormatError, listing, place, warn
+from nnexport.datasets.source import Records, Source, no_records, stack_records, wrong_count
+from nnexport.errors import DataError, FormatError, counted, listing, place, warn
 from nnexport.files import read_text, reading
 from nnexport.graph import Array
 

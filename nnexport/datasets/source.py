@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnexport.datasets.slots import Slots
-from nnexport.errors import DataError, listing
+from nnexport.errors import DataError, counted, listing
 from nnexport.graph import Array
 
 LABEL_KEYS = ("y", "labels")
@@ -71,10 +71,6 @@ def wrong_count(found: int, slots: Slots) -> DataError:
 
 def no_records() -> DataError:
     return DataError("the data has no records", fix="give at least one")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def stack_records(slots: Slots, records: Iterable[Sequence[Array]], where: Callable[[int], str]) -> Records:

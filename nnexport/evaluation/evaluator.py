@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Model = Source | Runner
 
 _CHUNKS = 8  # the fewest, so that a small data set still spreads over the workers
-_CHUNK_OUTPUT_VALUES = 1 << 17
+_CHUNK_OUTPUT_VALUES = 1 << 15  # the metrics then work within the cache
 _KEPT_INPUT_BYTES = 8 << 20
 _LIGHT_WORK = 100_000  # multiply-accumulates in a run, below which threads would mostly wait for the GIL
 
@@ -81,12 +81,6 @@ class Evaluator:
 
         self._sweep(candidates, partial(score_records, self.metric), add)
         return [exact.total / len(self.data) for exact in sums.values()]
-
-    def scores(self, candidate: Model) -> Array:
-        """For each record in order, the mean of the metric over the outputs."""
-        chunks: list[Array] = []
-        self._sweep([candidate], partial(score_records, self.metric), lambda _, scores: chunks.append(scores))
-        return np.concatenate(chunks)
 
     def compare(self, candidate: Model) -> Comparison:
         runner, graph = self._runner(candidate), self.reference.graph

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 from nnexport.errors import NotSupportedError, UsageError
@@ -19,21 +19,14 @@ _IN_FLIGHT_ELSEWHERE = 32  # for an executor that does not tell how many workers
 
 
 @contextmanager
-def open_executor(jobs: int | None = None, scheduler: str | None = None) -> Iterator["Executor"]:
-    """`jobs` threads (by default one for each core), or the workers of the Dask scheduler at `scheduler`."""
+def open_executor(jobs: int | None = None, scheduler: str | None = None) -> Iterator["Executor | None"]:
+    """`jobs` threads, or the workers of the Dask scheduler at `scheduler`. With neither, the evaluator chooses."""
     if jobs is not None and scheduler is not None:
         raise UsageError("jobs counts local threads, so it cannot go with a scheduler", fix="give one of the two")
     if jobs is not None and jobs < 1:
         raise UsageError(f"jobs={jobs}: expected a positive integer")
-    if scheduler is not None:
-        with _cluster(scheduler) as executor:
-            yield executor
-        return
-    pool = thread_pool(jobs)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with _cluster(scheduler) if scheduler is not None else thread_pool(jobs) if jobs else nullcontext() as executor:
+        yield executor
 
 
 def thread_pool(jobs: int | None = None) -> "Executor":

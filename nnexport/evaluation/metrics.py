@@ -93,7 +93,7 @@ def top_k_rows(k: int, reference: Array, candidate: Array) -> Array:
     if k == 1:
         shares = reference.argmax(axis=1) == candidate.argmax(axis=1)
     else:
-        shares = (_greatest(reference, k) & _greatest(candidate, k)).sum(axis=1) / k
+        shares = (_greatest(reference, k)[:, None] == _greatest(candidate, k)[..., None]).sum(axis=(1, 2)) / k
     return np.where(np.isnan(reference).any(axis=1) | np.isnan(candidate).any(axis=1), 0.0, shares)
 
 
@@ -133,6 +133,10 @@ def _worst_if_nan(errors: Array) -> Array:
 
 
 def _greatest(values: Array, k: int) -> Array:
-    least = np.partition(values, -k, axis=1)[:, -k, None]
-    above, tied = values > least, values == least
-    return np.asarray(above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True))))
+    """The places of each row's `k` greatest values. For so few, picking them in turn beats a partition."""
+    left = np.maximum(values, np.finfo(np.float64).min)  # leaves -inf to mark the places that are taken
+    places = np.empty((len(values), k), np.intp)
+    for column in places.T:
+        column[:] = left.argmax(axis=1)
+        left[np.arange(len(left)), column] = -np.inf
+    return places

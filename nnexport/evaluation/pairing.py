@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnexport.datasets.slots import channel_orders, squeezed
-from nnexport.datasets.source import counted
-from nnexport.errors import ShapeError, listing
+from nnexport.errors import ShapeError, counted, listing
 from nnexport.graph import Graph, Tensor
 
 

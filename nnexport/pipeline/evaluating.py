@@ -1,5 +1,6 @@
 """The evaluate command, and the public evaluator, which takes any model that users have."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,10 @@ class Evaluator:
     def evaluate(self, candidate: Any) -> float:
         """The mean of `metric(reference_output, candidate_output)` over all records and outputs."""
         return self._evaluator.evaluate(Source(candidate).runnable()[0])
+
+    def evaluate_many(self, candidates: Iterable[Any]) -> list[float]:
+        """As `evaluate` for each, with the candidates sharing the workers."""
+        return self._evaluator.evaluate_many(Source(candidate).runnable()[0] for candidate in candidates)
 
     def compare(self, candidate: Any) -> evaluation.Comparison:
         """Every built-in metric for each output."""

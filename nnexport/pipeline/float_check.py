@@ -1,15 +1,15 @@
 """Runs the float file against the graph as it was before the passes. That proves the passes and the writer, no more."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from nnexport.errors import AccuracyError, warn
+from nnexport.errors import AccuracyError, DataError, counted, warn
 from nnexport.graph import Array, DType, Graph
-from nnexport.pipeline.probes import Feed, nudge
+from nnexport.pipeline.probes import Feed, make_probes, nudge
 from nnexport.report.facts import Check
-from nnexport.report.words import counted
 from nnexport.runtime import Runner
 
 # Rounding moves an output by about 1e-6 of its largest value, and a wrong rewrite by 1e-2 or more.
@@ -17,6 +17,7 @@ _TOLERANCE = 2e-4
 _FLUSHED = 1e-30  # kernels differ in whether they keep numbers near the denormals
 _NOISE_MARGIN = 10
 _NUDGES = 4
+_FAINT = (-0.1, 0.1)  # input that leaves a confident classifier undecided
 
 
 class Baseline(NamedTuple):
@@ -29,15 +30,19 @@ class Baseline(NamedTuple):
 
 def record_baseline(graph: Graph, feeds: Sequence[Feed], origin: str) -> Baseline:
     runner = Runner(graph)
-    return Baseline(list(feeds), [runner.run(feed) for feed in feeds], origin)
+    baseline = Baseline(list(feeds), [runner.run(feed) for feed in feeds], origin)
+    if not _telling(baseline, _tolerances(baseline)).any(axis=0).all():
+        with suppress(DataError):  # the model may take no values but real ones
+            (faint,) = make_probes(graph, [_FAINT])
+            return Baseline([*feeds, faint], [*baseline.outputs, runner.run(faint)], "input")
+    return baseline
 
 
 def check_passes(baseline: Baseline, runner: Runner, original: Callable[[], Graph]) -> Check:
     """Raises `AccuracyError` for a difference that rounding cannot explain. `original` remakes the baseline's graph."""
     results = [runner.run(feed) for feed in baseline.feeds]
     differences = np.array([list(map(_difference, *pair)) for pair in zip(baseline.outputs, results)])
-    sizes = np.array([[_magnitude(output) for output in outputs] for outputs in baseline.outputs])
-    allowed = _TOLERANCE * sizes + _FLUSHED
+    allowed = _tolerances(baseline)
     if (differences > allowed).any():
         allowed += _NOISE_MARGIN * _rounding_noise(baseline, original())
     if (wrong := np.argwhere(differences > allowed)).size:
@@ -48,8 +53,7 @@ def check_passes(baseline: Baseline, runner: Runner, original: Callable[[], Grap
             fix="nnexport or the kernels are at fault: try another --runtime, and report it with --dump's files",
         )
 
-    # A feed tells something only about an output that it moves by more than the tolerance.
-    telling = 4 * allowed < _responses(baseline)
+    telling = _telling(baseline, allowed)
     inputs = counted(len(results), baseline.origin)
     if silent := [name for name, told in zip(runner.graph.output_names, telling.any(axis=0)) if not told]:
         detail = f"output '{silent[0]}' is constant, not finite or swamped by rounding on {inputs}"
@@ -59,6 +63,16 @@ def check_passes(baseline: Baseline, runner: Runner, original: Callable[[], Grap
     nearness = f"within {largest:.1e} of" if largest else "equal to"
     detail = f"float file {nearness} the graph before the passes, on {inputs} ({runner.kernels})"
     return Check("passes", "passed", detail, largest)
+
+
+def _tolerances(baseline: Baseline) -> Array:
+    """For each feed and output."""
+    return _TOLERANCE * np.array([list(map(_magnitude, outputs)) for outputs in baseline.outputs]) + _FLUSHED
+
+
+def _telling(baseline: Baseline, allowed: Array) -> Array:
+    """A feed tells something only about an output that it moves by more than the tolerance."""
+    return 4 * allowed < _responses(baseline)
 
 
 def _difference(expected: Array, found: Array) -> float:

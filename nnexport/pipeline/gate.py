@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnexport.datasets import Dataset, check_plausible
-from nnexport.errors import AccuracyError, BudgetError, DataError, UsageError, listing, place, warn
+from nnexport.errors import AccuracyError, BudgetError, DataError, UsageError, counted, listing, place, warn
 from nnexport.evaluation import Comparison, Evaluator, LayerError
 from nnexport.pipeline.golden_check import measure_golden
 from nnexport.pipeline.job import Job
@@ -73,17 +73,17 @@ def judge(job: Job, scheme: Scheme) -> None:
 
 
 def _basis(comparison: Comparison) -> str:
-    return f"{words.counted(comparison.records, 'record')} against float ({comparison.kernels})"
+    return f"{counted(comparison.records, 'record')} against float ({comparison.kernels})"
 
 
 def _collapses(comparison: Comparison) -> Iterator[str]:
     for output in comparison.outputs:
         name = f"output '{output.name}'"
         if output.reference_non_finite:
-            records = words.counted(output.reference_non_finite, "record")
+            records = counted(output.reference_non_finite, "record")
             raise DataError(f"{name} is NaN or infinite in float on {records}", fix="check the data and --preprocess")
         if output.candidate_non_finite:
-            yield f"{name} is NaN or infinite on {words.counted(output.candidate_non_finite, 'record')}"
+            yield f"{name} is NaN or infinite on {counted(output.candidate_non_finite, 'record')}"
         elif output.sqnr_db < COLLAPSED_DB:
             yield f"{name} has a signal-to-noise ratio of {output.sqnr_db:.1f} dB (below {COLLAPSED_DB:g})"
         is_judged = output.class_scores and comparison.records >= RECORDS_FOR_AGREEMENT
@@ -110,7 +110,7 @@ def _warn_of_disagreement(comparison: Comparison) -> None:
         if output.class_scores and output.top1 and output.top1.value < DOUBTFUL_AGREEMENT:
             warn(
                 f"output '{output.name}' picks float's class on only {output.top1.value:.0%} of "
-                f"{words.counted(comparison.records, 'record')}; see --per-layer, or try -q mixed"
+                f"{counted(comparison.records, 'record')}; see --per-layer, or try -q mixed"
             )
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnexport.datasets import Golden
-from nnexport.errors import AccuracyError
+from nnexport.errors import AccuracyError, counted
 from nnexport.graph import Array
 from nnexport.report.facts import Check
-from nnexport.report.words import counted
 from nnexport.runtime import Runner
 
 _TOLERANCE = 1e-3  # of an output's largest value

@@ -131,7 +131,7 @@ def parse_op_versions(given: OpVersions) -> dict[str, int] | None:
     """Read `OP=N` items, joined by `|` or commas, or check a mapping of them."""
     if isinstance(given, Mapping):
         given = [f"{code}={version}" for code, version in given.items()]
-    versions = {}
+    versions: dict[str, int] = {}
     for text in [given] if isinstance(given, str) else given or ():
         for item in text.replace(",", "|").split("|"):
             code, _, version = (part.strip() for part in item.upper().partition("="))
@@ -139,5 +139,5 @@ def parse_op_versions(given: OpVersions) -> dict[str, int] | None:
                 raise UsageError(f"--max-op-version '{item.strip()}' is not OP=N", fix="write it as FULLY_CONNECTED=4")
             if code not in (codes := flatbuffer.builtin_codes()):
                 raise UsageError(f"--max-op-version: no operator is called '{code}'", fix=suggest(code, codes))
-            versions[code] = int(version)
+            versions[code] = min(int(version), versions.get(code, int(version)))
     return versions or None

@@ -1,5 +1,6 @@
 """Made-up inputs for checking a model that comes without data."""
 
+from collections.abc import Sequence
 from math import inf
 from random import Random
 
@@ -9,12 +10,14 @@ from nnexport import ops
 from nnexport.graph import Array, Graph, Tensor
 
 Feed = tuple[Array, ...]
+Span = tuple[float, float]
 
+_USUAL = ((-2, 2), (0.05, 1), (0, 255))  # signed values, positive ones for logarithms and roots, and raw pixels
 _BLOCK = 2**20  # values drawn at once; randbytes counts its bits in 32
 
 
-def make_probes(graph: Graph) -> list[Feed]:
-    """Three seeded feeds: signed values, positive ones for logarithms and roots, and raw pixels."""
+def make_probes(graph: Graph, spans: Sequence[Span] = _USUAL) -> list[Feed]:
+    """A seeded feed for each span of values."""
     random = Random(0)  # numpy's generators take longer to import than a small model takes to check
     limits = _index_limits(graph)
 
@@ -28,7 +31,7 @@ def make_probes(graph: Graph) -> list[Feed]:
             return np.asarray(np.floor(shares * (2 if limit == inf else limit)), tensor.dtype.numpy)
         return np.asarray(low + shares * (high - low), tensor.dtype.numpy)
 
-    return [tuple(draw(tensor, *span) for tensor in graph.inputs) for span in ((-2, 2), (0.05, 1), (0, 255))]
+    return [tuple(draw(tensor, *span) for tensor in graph.inputs) for span in spans]
 
 
 def nudge(feed: Feed, seed: int) -> Feed:

@@ -137,9 +137,7 @@ def quantize(job: Job) -> None:
 
     options, is_mixed = job.options, job.recipe.scheme.name == "mixed"
     fit, job.held_out = split_data(job.recipe.scheme, job.data, job.held_out)
-    job.executor = options.executor
-    if options.jobs is not None or options.scheduler is not None:
-        job.executor = job.resources.enter_context(open_executor(options.jobs, options.scheduler))
+    job.executor = options.executor or job.resources.enter_context(open_executor(options.jobs, options.scheduler))
     solution = solvers.find_solution(
         job.graph,
         job.recipe,

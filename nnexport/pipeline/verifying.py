@@ -3,13 +3,12 @@
 from typing import Any
 
 from nnexport import flatbuffer, verification
-from nnexport.errors import VerificationError, listing, warn
+from nnexport.errors import VerificationError, counted, listing, warn
 from nnexport.files import PathLike
 from nnexport.graph import Graph, Target
 from nnexport.pipeline.options import OpVersions, parse_op_versions
 from nnexport.pipeline.sources import Source
 from nnexport.report.facts import Facts, Failure, Finding, Verification
-from nnexport.report.words import counted
 from nnexport.verification import Verdict
 
 

@@ -17,7 +17,6 @@ A, B = X @ W.T, X @ NEAR.T
 @pytest.mark.parametrize("batch", [1, 4])
 def test_scores_match_numpy(batch):
     evaluator, candidate = Evaluator(linear(W, batch), X), linear(NEAR, batch)
-    np.testing.assert_allclose(evaluator.scores(candidate), np.abs(A - B).mean(axis=1), rtol=1e-4)
     assert evaluator.evaluate(candidate) == pytest.approx(np.abs(A - B).mean(), rel=1e-5)
 
 

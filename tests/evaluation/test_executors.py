@@ -9,7 +9,7 @@ from nnexport.evaluation import Evaluator, executors, mae, open_executor
 from tests.evaluation.models import NEAR, W, X, linear
 
 
-@pytest.mark.parametrize("arguments", [{"jobs": 0}, {"jobs": 2, "scheduler": "tcp://127.0.0.1:0"}])
+@pytest.mark.parametrize("arguments", [{"jobs": 0}, {"jobs": 2, "scheduler": "none://"}])
 def test_bad_arguments(arguments):
     with pytest.raises(UsageError, match="jobs"), open_executor(**arguments):
         pass
@@ -31,9 +31,7 @@ def test_a_scheduler_that_does_not_answer(monkeypatch):
             pass
 
 
-def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(tmp_path):
-    from distributed import LocalCluster
-
+def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(cluster, tmp_path):
     home, marker = os.getpid(), tmp_path / "killed"
 
     def fatal_once(reference, candidate):
@@ -45,15 +43,7 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(tmp_path):
         return os.kill(os.getpid(), signal.SIGKILL)
 
     local = Evaluator(linear(W), X).compare(linear(NEAR))
-    cluster = LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        local_directory=str(tmp_path),
-    )
-    with cluster, open_executor(scheduler=cluster.scheduler_address) as executor:
+    with open_executor(scheduler=cluster.scheduler_address) as executor:
         evaluator = Evaluator(linear(W), X, fatal_once, executor=executor)
         assert evaluator.compare(linear(NEAR)) == local
         assert evaluator.evaluate_many([linear(NEAR), linear(W)]) == [local.mae, 0]

@@ -126,3 +126,13 @@ def test_one_wrong_recorded_value_withholds_the_file(change, scratch):
     with pytest.raises(AccuracyError, match=r"io\.npz: output .* from the recorded one"):
         nnexport.export(model, "out.tflite", golden="io.npz")
     assert not (scratch / "out.tflite").exists()
+
+
+def test_a_classifier_that_the_usual_probes_saturate_is_still_checked(faulty_pass):
+    model = nnexport.Model()
+    model.add("input", input_shape="1:1:400")
+    model.add("activation", activation="relu")
+    scores = model.add("fully_connected", unit=2, activation="softmax")
+    scores.set_weights(np.tile([0.1, -0.1], (400, 1)), np.zeros(2))
+    with pytest.raises(AccuracyError):
+        nnexport.export(model)
