@@ -7,7 +7,7 @@ from nnexport.quantization.plan import Plan, Precision, capped_node, plannable
 from nnexport.quantization.quantizer import Quantizer
 from nnexport.quantization.recipe import Recipe
 from nnexport.quantization.rewrite import quantize
-from nnexport.quantization.tuning import range_leaders
+from nnexport.quantization.sharing import range_leaders
 from nnexport.quantization.weights import rounded_weights
 
 __all__ = [

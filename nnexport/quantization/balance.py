@@ -1,6 +1,6 @@
 """Evens out the channels of each activation, so that one scale suits them all. The rewrite is exact in float."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,24 +11,26 @@ from nnexport.quantization.calibration import Extremes
 from nnexport.quantization.channels import UNSCALED
 
 SUFFIX = ":balanced"
-P = dict(alpha=0.8, floor=1e-3, va=0.3, ga=0.8)
+_LEAST_SHARE = 1e-3  # a channel that is smaller still is more likely dead than delicate
+# How fully channels are evened out. With one value for each record, the extremes seen say less about those to come.
+_MAP_POWER, _VECTOR_POWER = 0.8, 0.3
 
 
-def factors_by_range(classes: Mapping[Tensor, Array], extremes: Mapping[Tensor, Extremes]) -> Array:
+def factors_by_range(
+    classes: Mapping[Tensor, Array], extremes: Mapping[Tensor, Extremes], followers: Collection[Tensor]
+) -> Array:
     """For each class, a factor that brings its channels nearer to their tensors' widest, and never past it."""
     factors = np.ones(1 + max((int(labels.max()) for labels in classes.values()), default=0))
-    for turn, members in enumerate(turns(classes)):
+    for members in turns(classes):
         needs = np.zeros_like(factors)
-        spatial = np.zeros(len(factors), bool)
+        in_map = np.zeros(len(factors), bool)
         for tensor, labels in classes.items():
             reach = np.maximum(-extremes[tensor].low, extremes[tensor].high) / factors[labels].prod(axis=0)
             for row in labels:
-                if reach.max() > 0:
+                if reach.max() > 0 and tensor not in followers:
                     np.maximum.at(needs, row, reach / reach.max())
-                spatial[row] |= tensor.size > 4 * len(row)
-        factors[members] = (
-            np.maximum(needs, P["floor"]) ** np.where(spatial, P["ga"] if turn else P["alpha"], P["va"])
-        )[members]
+                in_map[row] |= tensor.size > 4 * len(row)
+        factors[members] = (np.maximum(needs, _LEAST_SHARE) ** np.where(in_map, _MAP_POWER, _VECTOR_POWER))[members]
     return factors
 
 

@@ -35,7 +35,11 @@ class Precisions:
         per_channel = pinned.granularity == "channel" if pinned.granularity else usual.per_channel
         wanted = Precision(dtype, pinned.weights or weights or usual.weights, per_channel)
         if wanted.weights is DType.INT4 and not pinned.weights and self._unsupported(node, wanted):
-            return wanted._replace(weights=DType.INT8)
+            wanted = wanted._replace(weights=DType.INT8)
+        finer = wanted._replace(per_channel=True)
+        if not pinned.granularity and (fault := self._unsupported(node, wanted)) and not self._unsupported(node, finer):
+            warn(f"{node.op.code} ops keep a scale for each channel: {fault}")
+            return finer
         return wanted
 
     def plan(self, graph: Graph, replay: bool = True) -> Plan:

@@ -19,7 +19,8 @@ from nnexport.quantization.preparation import Prepared, legalize, prepare
 from nnexport.quantization.ranges import Calibrated, settle
 from nnexport.quantization.recipe import Recipe
 from nnexport.quantization.rewrite import quantize
-from nnexport.quantization.tuning import Tuning, range_leaders, tune
+from nnexport.quantization.sharing import range_leaders
+from nnexport.quantization.tuning import Tuning, tune
 
 _MOST_FITTED = 256  # feeds
 _FITTED_BYTES = 256 << 20
@@ -72,10 +73,10 @@ class Quantizer:
         classes = channel_classes(graph, prepared.stated) if props.balance else {}
         fitted, judged = data.split() if props.effort == "full" else (data, None)
         seen = prepared.extremes(fitted)
+        leaders = range_leaders(graph)
+        tuning = Tuning(tensor_factors(classes, factors_by_range(classes, seen, leaders)), {})
         if judged is None:
-            return settle(
-                prepared, seen, Tuning(tensor_factors(classes, factors_by_range(classes, seen)), {}), props, data
-            )
+            return settle(prepared, seen, tuning, props, data)
 
         peak = max(passes.memory_profile(graph), default=1)
         self._sample = list(fitted.sample(_count(_FITTED_BYTES / peak, _MOST_FITTED) * data.batch).feeds())
@@ -83,10 +84,8 @@ class Quantizer:
         if props.ranges == "auto":
             work = sum(tensor.size + _VALUES_PER_OP for tensor in activations(graph))
             weighed = self._sample[: _count(_WEIGHED_VALUES / work, _MOST_WEIGHED)]
-            importance = measure_importance(graph, seen, weighed, range_leaders(graph))
+            importance = measure_importance(graph, seen, weighed, leaders)
             tuning = tune(prepared, classes, seen, importance, fitted.feed_count)
-        else:
-            tuning = Tuning(tensor_factors(classes, factors_by_range(classes, seen)), {})
         plain = Tuning({}, {})
         if not self._bears_out(*(self._draft(settle(prepared, seen, way, props, fitted)) for way in (tuning, plain))):
             tuning = plain

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnexport import ops
-from nnexport.graph import Array, Constant, Graph, Node, Shared, Tensor
+from nnexport.graph import Array, Node, Tensor
 from nnexport.quantization.balance import factors_by_range, tensor_factors, turns
 from nnexport.quantization.calibration import Extremes
 from nnexport.quantization.importance import BINS, Importance
 from nnexport.quantization.interval import EVERYTHING, Interval
-from nnexport.quantization.plan import capped_node
 from nnexport.quantization.preparation import Prepared
 from nnexport.quantization.saturation import cap_interval
+from nnexport.quantization.sharing import range_leaders
 
 _FACTORS = 2.0 ** (-np.arange(41) / 4)
 _STRETCHES = 2.0 ** (np.arange(-16, 9) / 6)  # of the range that clips nothing
@@ -34,18 +34,6 @@ _RARE_EXCESS = 0.7  # and how much more in a channel that is seldom anything but
 class Tuning(NamedTuple):
     factors: dict[Tensor, Array]
     intervals: dict[Tensor, Interval]  # of the values once they are divided by their factors
-
-
-def range_leaders(graph: Graph) -> dict[Tensor, Tensor]:
-    """For each tensor that only passes on another's stored values, that other tensor."""
-    leaders: dict[Tensor, Tensor] = {}
-    for node in graph.nodes:
-        operands = node.operands
-        if capped_node(graph, node):
-            leaders[operands[0]] = node.output
-        elif isinstance(node.op.quantization, Shared) and len(operands) == 1 and not isinstance(operands[0], Constant):
-            leaders.update(dict.fromkeys(node.outputs, leaders.get(operands[0], operands[0])))
-    return leaders
 
 
 def tune(
@@ -71,7 +59,7 @@ def tune(
     }
     weights = filter(None, (_WeightError.of(node, classes, importance) for node in graph.nodes))
     terms: list[tuple[Tensor, _ActivationError | _WeightError]] = [*errors.items(), *((w.tensor, w) for w in weights)]
-    factors = factors_by_range(classes, extremes)
+    factors = factors_by_range(classes, extremes, leaders)
 
     def choose_ranges() -> dict[Tensor, Interval]:
         by_tensor = tensor_factors(classes, factors)

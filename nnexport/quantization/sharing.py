@@ -1,0 +1,23 @@
+"""Finds the tensors that hold the same stored values as another, and so have no rounding or range of their own."""
+
+from nnexport import ops
+from nnexport.graph import Constant, Graph, Shared, Tensor
+from nnexport.quantization.plan import capped_node
+
+
+def range_leaders(graph: Graph) -> dict[Tensor, Tensor]:
+    """For each such tensor, the one whose range it takes."""
+    leaders: dict[Tensor, Tensor] = {}
+    for node in graph.nodes:
+        operands = node.operands
+        if capped_node(graph, node):
+            leaders[operands[0]] = node.output
+        elif isinstance(node.op.quantization, Shared) and len(operands) == 1 and not isinstance(operands[0], Constant):
+            leaders.update(dict.fromkeys(node.outputs, leaders.get(operands[0], operands[0])))
+        elif isinstance(node.op, ops.Concatenation):
+            branches = [t for t in operands if graph.producer(t) and graph.only_reader(t) and t not in leaders]
+            leaders.update(dict.fromkeys(branches, node.output))
+    for tensor in reversed(leaders):  # a leader can have become a follower later
+        while leaders[tensor] in leaders:
+            leaders[tensor] = leaders[leaders[tensor]]
+    return leaders

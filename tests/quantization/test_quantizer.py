@@ -1,0 +1,129 @@
+import json
+
+import numpy as np
+import pytest
+
+import nnexport
+from nnexport import ops
+from nnexport.errors import DataError, NotSupportedError
+from nnexport.graph import DType, Target
+from nnexport.quantization import Quantizer, Recipe
+from tests.layers.helpers import noise
+from tests.passes.helpers import Sketch, codes
+from tests.quantization.models import decibels, dense, file_of, network, quantized, records, solution, weighted
+
+SCHEMES = {
+    "int8": (DType.INT8, DType.INT8, 8, 30),
+    "int8 | granularity=layer": (DType.INT8, DType.INT8, 1, 28),
+    "int8 | effort=fast": (DType.INT8, DType.INT8, 8, 28),
+    "int8 | balance=false": (DType.INT8, DType.INT8, 8, 28),
+    "int8 | weights=int4": (DType.INT8, DType.INT4, 8, 18),
+    "int16": (DType.INT16, DType.INT8, 8, 42),
+    "int16 | granularity=layer": (DType.INT16, DType.INT8, 1, 38),
+    "int16 | weights=int4": (DType.INT16, DType.INT4, 8, 18),
+    "uint8": (DType.UINT8, DType.UINT8, 1, 28),
+    "dynamic": (DType.FLOAT32, DType.INT8, 8, 30),
+    "dynamic | granularity=layer": (DType.FLOAT32, DType.INT8, 1, 28),
+    "dynamic | weights=int4": (DType.FLOAT32, DType.INT4, 8, 10),
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_scheme_gives_its_types_and_stays_close_to_float_on_every_kernel_set(scheme):
+    activations, weights, scales, least = SCHEMES[scheme]
+    graph = quantized(network(), scheme)
+    node = weighted(graph, "block1")
+    assert {tensor.dtype for tensor in (*graph.inputs, *graph.outputs, node.output)} == {activations}
+    assert (node.inputs[1].dtype, node.inputs[1].quantization.scales.size) == (weights, scales)
+    assert nnexport.verify(file_of(graph), expect=scheme).passed
+    for kernels in ("xnnpack", "builtin", "reference"):
+        assert decibels(network(), graph, kernels=kernels) > least
+
+
+def test_float16_halves_the_weights():
+    graph = quantized(network(), "float16")
+    assert graph.producer(weighted(graph, "stem").inputs[1]).inputs[0].dtype is DType.FLOAT16
+    assert decibels(network(), graph) > 60
+
+
+def test_a_weight_beyond_float16_is_refused_and_the_remedy_works():
+    sketch = Sketch((1, 4))
+    graph = sketch.giving(dense(sketch, sketch.x, "huge", noise(3, 4) * 1e6))
+    with pytest.raises(NotSupportedError, match="--set 'huge: dtype=float32'"):
+        quantized(graph, "float16")
+    assert decibels(graph, quantized(graph, "float16", "huge: dtype=float32")) > 100
+
+
+@pytest.mark.parametrize("io", ["float32", "int8", "uint8", "int16"])
+@pytest.mark.parametrize("scheme", ["int8", "int16", "uint8"])
+def test_io_changes_the_ends_alone(scheme, io):
+    graph = quantized(network(), f"{scheme} | effort=fast | io={io}")
+    assert [(str(tensor.dtype), tensor.name) for tensor in (*graph.inputs, *graph.outputs)] == [
+        (io, "x0"),
+        (io, "logits"),
+    ]
+    assert str(weighted(graph, "stem").output.dtype) == scheme
+    assert decibels(network(), graph) > 26
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int8 | effort=fast", "int8 | ranges=mse", "int8 | ranges=percentile"])
+def test_the_order_of_the_records_does_not_matter(scheme):
+    data = records(network())["x0"]
+    shuffled = np.random.default_rng(1).permutation(data)
+    assert file_of(quantized(network(), scheme, data=data)) == file_of(quantized(network(), scheme, data=shuffled))
+
+
+def test_the_float_graph_is_left_alone():
+    graph = network()
+    quantized(graph)
+    assert file_of(graph) == file_of(network())
+
+
+def test_fitting_rescues_int4_weights():
+    def closeness(effort):
+        return decibels(network(), quantized(network(), f"int8 | weights=int4 | effort={effort}"))
+
+    assert closeness("full") > closeness("fast") + 1
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_few_records_suffice(count):
+    data = records(network(), count)
+    assert decibels(network(), quantized(network(), data=data), data) > 20
+
+
+def test_no_data_is_an_error():
+    with pytest.raises(DataError, match="needs calibration data"):
+        Quantizer(network(), Recipe.of("int8"), None)
+
+
+def test_an_input_of_indices_becomes_int32_and_the_report_says_so():
+    sketch = Sketch((1, 5))
+    indices = sketch(ops.Cast(in_data_type=DType.FLOAT32, out_data_type=DType.INT32), sketch.x)
+    graph = sketch.giving(sketch(ops.Gather(), noise(3000, 4), indices))
+    data = np.random.default_rng(0).integers(0, 3000, (30, 5))
+    found = solution(graph, data=data)
+    assert found.graph.inputs[0].dtype is DType.INT32 and "CAST" not in codes(found.graph)
+    assert "holds indices" in found.notes[0] and decibels(graph, found.graph, data) > 35
+
+
+def test_weights_that_are_computed_are_refused_not_left_in_float():
+    sketch = Sketch((1, 4), (1, 4))
+    graph = sketch.giving(sketch(ops.FullyConnected(), *sketch.graph.inputs, name="product"))
+    with pytest.raises(NotSupportedError, match="--set 'product: dtype=float32'"):
+        quantized(graph)
+
+
+def test_a_target_without_int4_kernels_refuses_them():
+    with pytest.raises(NotSupportedError, match="use weights=int8"):
+        quantized(network(), "int16 | weights=int4", target=Target.MICRO)
+
+
+def test_int8_keeps_most_of_mobilenet_v3(corpus):
+    """Plain min/max ranges leave this model with no right answer at all."""
+    folder = corpus / "models" / "mobilenetv3_small_imagenet"
+    meta = json.loads((folder / "meta.json").read_text())
+    images = np.float32(np.load(folder / "calib.npz")["x"] * meta["scale"] + np.array(meta["offset"]))
+    result = nnexport.export(folder / "model.h5", quantize="int8", data=images[:60], eval_data=images[60:])
+    assert nnexport.verify(result, expect="int8").passed
+    assert result.report.to_dict()["accuracy"]["outputs"][0]["sqnr_db"] > 12
