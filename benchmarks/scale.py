@@ -136,8 +136,8 @@ def huge_model(bench: Bench, folder: Path) -> str:
     error = np.abs(found - expected).max() / expected.max()
     return (
         f"A file of {file.stat().st_size:,} bytes is written in {export.seconds:.0f} s and "
-        f"{export.mebibytes * 2**20 / MB:,.0f} MB with `--no-check`. On LiteRT it differs from numpy by {error:.0e} of the "
-        "largest output. It is refused for Micro."
+        f"{export.mebibytes * 2**20 / MB:,.0f} MB with `--no-check`. On LiteRT it differs from numpy by "
+        f"{error:.0e} of the largest output. It is refused for Micro."
     )
 
 

@@ -55,7 +55,7 @@ def check_passes(baseline: Baseline, runner: Runner, original: Callable[[], Grap
 
     telling = _telling(baseline, allowed)
     inputs = counted(len(results), baseline.origin)
-    if silent := [name for name, told in zip(runner.graph.output_names, telling.any(axis=0)) if not told]:
+    if silent := [name for name, told in zip(runner.graph.output_names, telling.T) if not told.any()]:
         detail = f"output '{silent[0]}' is constant, not finite or swamped by rounding on {inputs}"
         warn(f"the check of the passes is inconclusive: {detail}; try other records, with --data or --golden")
         return Check("passes", "inconclusive", detail)
@@ -72,7 +72,7 @@ def _tolerances(baseline: Baseline) -> Array:
 
 def _telling(baseline: Baseline, allowed: Array) -> Array:
     """A feed tells something only about an output that it moves by more than the tolerance."""
-    return 4 * allowed < _responses(baseline)
+    return np.asarray(4 * allowed < _responses(baseline))
 
 
 def _difference(expected: Array, found: Array) -> float:

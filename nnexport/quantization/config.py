@@ -63,7 +63,7 @@ def read_config(path: Path, scheme: Scheme | None) -> Config:
     text = read_text(path)
     with place(path):
         try:
-            document = json.loads(text)
+            document = json.loads(text, object_pairs_hook=_object)
         except (ValueError, RecursionError) as error:
             raise FormatError(f"is not valid JSON ({error})", fix="correct it") from None
         _require_keys(document, config_schema(), "the file")
@@ -140,6 +140,13 @@ def config_schema() -> dict[str, Any]:
             "nnexport": {"type": "object", "properties": own, "required": ["version"]},
         },
     }
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The JSON parser would keep the last of two equal keys in silence."""
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise FormatError(f"an object has the key '{twice[0]}' twice", fix="merge the two")
+    return dict(pairs)
 
 
 def _merged_scheme(document: dict[str, Any], settings: list[str], scheme: Scheme | None) -> Scheme:

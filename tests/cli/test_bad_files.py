@@ -123,6 +123,11 @@ def test_a_replaced_file_keeps_its_permissions():
     assert output.stat().st_size and stat.S_IMODE(output.stat().st_mode) == 0o600
 
 
+def test_a_configuration_that_repeats_a_key():
+    Path("twice.json").write_text('{"layers": [{"name": "conv1", "dtype": "int16"}], "layers": []}')
+    assert "the key 'layers' twice" in refusal("export digits.ini --data digits.npz --quant-config twice.json")
+
+
 def test_ctrl_c(scratch):
     before = snapshot(scratch)
     os.mkfifo("slow.ini")
