@@ -21,16 +21,19 @@ def factors_by_range(
 ) -> Array:
     """For each class, a factor that brings its channels nearer to their tensors' widest, and never past it."""
     factors = np.ones(1 + max((int(labels.max()) for labels in classes.values()), default=0))
+    waiting = np.arange(len(factors)) != UNSCALED
     for members in turns(classes):
-        needs = np.zeros_like(factors)
-        in_map = np.zeros(len(factors), bool)
+        waiting[members] = False
+        in_maps, in_vectors = np.zeros((2, len(factors)))
         for tensor, labels in classes.items():
             reach = np.maximum(-extremes[tensor].low, extremes[tensor].high) / factors[labels].prod(axis=0)
-            for row in labels:
-                if reach.max() > 0 and tensor not in followers:
-                    np.maximum.at(needs, row, reach / reach.max())
-                in_map[row] |= tensor.size > 4 * len(row)
-        factors[members] = (np.maximum(needs, _LEAST_SHARE) ** np.where(in_map, _MAP_POWER, _VECTOR_POWER))[members]
+            # A gated product is evened out by its gate's factors, so it has no say in those of the data.
+            if reach.max() > 0 and tensor not in followers and not waiting[labels].any():
+                for row in labels:
+                    np.maximum.at(in_maps if tensor.size > 4 * len(row) else in_vectors, row, reach / reach.max())
+        # A pooled vector must not hold back its map, where the channels of high mean are often those of least spread.
+        needs, powers = np.where(in_maps, in_maps, in_vectors), np.where(in_maps, _MAP_POWER, _VECTOR_POWER)
+        factors[members] = (np.maximum(needs, _LEAST_SHARE) ** powers)[members]
     return factors
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnexport import ops
 from nnexport.graph import Array, Constant, DType, Graph, Node, Tensor
+from nnexport.quantization.judging import logits_of
 
 # From the values of a node's inputs and outputs, and the gradients of its outputs, to the gradients of its operands.
 Backward = Callable[[Sequence[Array], Sequence[Array], Sequence[Array]], Sequence[Array]]
@@ -38,11 +39,11 @@ class Gradients:
 
     def _seed(self, output: Tensor, values: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
         """Probabilities are judged by their logits, since few records are near enough a boundary to tell anything."""
-        producer = self._graph.producer(output)
-        if producer and isinstance(producer.op, ops.Softmax):
-            signs = np.asarray(self._random.standard_normal(output.shape), np.float32)
-            return {producer.inputs[0]: signs - signs.mean(axis=-1, keepdims=True)}
-        return {output: np.where(self._random.random(output.shape) < 0.5, np.float32(-1), np.float32(1))} if output in values else {}
+        if logits := logits_of(self._graph, output):
+            signs = np.asarray(self._random.standard_normal(logits.shape), np.float32)
+            return {logits: signs - signs.mean(axis=-1, keepdims=True)}
+        signs = np.where(self._random.random(output.shape) < 0.5, np.float32(-1), np.float32(1))
+        return {output: signs} if output in values else {}
 
 
 def _backward(node: Node) -> Backward:

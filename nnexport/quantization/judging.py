@@ -28,12 +28,13 @@ class Judge:
 def _before_softmax(graph: Graph) -> Graph:
     cut = graph.copy()
     cut.signature = graph.named_signature
-    cut.outputs = [_logits(graph, tensor) or tensor for tensor in graph.outputs]
+    cut.outputs = [logits_of(graph, tensor) or tensor for tensor in graph.outputs]
     cut.prune()
     return cut
 
 
-def _logits(graph: Graph, tensor: Tensor) -> Tensor | None:
+def logits_of(graph: Graph, tensor: Tensor) -> Tensor | None:
+    """What the softmax reads, if `tensor` holds its probabilities."""
     while (node := graph.producer(tensor)) and node.operands:
         tensor = node.operands[0]
         if isinstance(node.op, ops.Softmax):

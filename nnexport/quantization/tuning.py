@@ -15,6 +15,7 @@ from nnexport.quantization.balance import factors_by_range, tensor_factors, turn
 from nnexport.quantization.calibration import Extremes
 from nnexport.quantization.importance import BINS, Importance
 from nnexport.quantization.interval import EVERYTHING, Interval
+from nnexport.quantization.judging import logits_of
 from nnexport.quantization.preparation import Prepared
 from nnexport.quantization.saturation import cap_interval
 from nnexport.quantization.sharing import range_leaders
@@ -26,7 +27,7 @@ _ROUNDS = 3
 _BLIND_CLIPPING = 0.3  # weight of a channel's average gradient, which covers what the first-order effect misses
 _BLIND_ROUNDING = 0.01  # likewise for values that were zero in the sample
 _WEIGHT_NOISE = 0.7  # the share of the weights' rounding error that is left after fitting
-_UNSEEN_SHARE = 0.3  # weight of the record, one in as many as were seen, that goes beyond a channel's extreme
+_UNSEEN_SHARE = 2.0  # weight of the record, one in as many as were seen, that goes beyond a channel's extreme
 _UNSEEN_EXCESS = 0.1  # by how much it does on average, as a share of the extreme
 _RARE_EXCESS = 0.7  # and how much more in a channel that is seldom anything but zero
 
@@ -80,11 +81,11 @@ def tune(
     for tensor, leader in leaders.items():
         if leader in intervals:
             intervals[tensor] = intervals[leader]
-    # The user's own values are not clipped.
-    boundary = {leaders.get(tensor, tensor) for tensor in (*graph.inputs, *graph.outputs)}
-    return Tuning(
-        tensor_factors(classes, factors), {t: intervals[t] for t in intervals if leaders.get(t, t) not in boundary}
-    )
+    # The user's own values are not clipped, and logits need no room beyond where their softmax has saturated.
+    logits = (logits_of(graph, tensor) or tensor for tensor in graph.outputs)
+    plain = {leaders.get(tensor, tensor) for tensor in (*graph.inputs, *graph.outputs, *logits)}
+    tuned = {tensor: interval for tensor, interval in intervals.items() if leaders.get(tensor, tensor) not in plain}
+    return Tuning(tensor_factors(classes, factors), tuned)
 
 
 class _ActivationError:
