@@ -100,6 +100,8 @@ class _File:
             scales = np.frombuffer(self.decoder.vector(table["scale"], 4), "<f4")
             zero_points = np.frombuffer(self.decoder.vector(table["zero_point"], 8), "<i8")
             self.decoder.spend(len(scales) // 8)
+            if len(scales) and not len(zero_points):
+                raise StructureError("a tensor has a scale, but no zero point")
             if len(zero_points) == 1 and len(scales) > 1:
                 zero_points = np.broadcast_to(zero_points, scales.shape)
             parameters = Quantization(scales, zero_points, table["quantized_dimension"]) if len(scales) else None

@@ -22,7 +22,7 @@ def load_tflite(path: PathLike, input_shape: Any = None, batch: int | None = Non
         data = Path(path).read_bytes()
         stored = _only_subgraph(flatbuffer.read_contents(data))
         graph = flatbuffer.with_static_shapes(stored, _input_shapes(stored, input_shape, batch)).graph
-        _require_sound_shapes(graph)
+        require_sound_shapes(graph)
     _widen_half_constants(graph)
     for node in graph.nodes:
         if node.dtype is DType.FLOAT32 and isinstance(node.op, ops.Add | ops.Sub):
@@ -69,8 +69,8 @@ def _input_shapes(stored: flatbuffer.Subgraph, input_shape: Any, batch: int | No
     return {tensor: shapes[name] for name, tensor in zip(names, graph.inputs) if shapes[name] != tensor.shape}
 
 
-def _require_sound_shapes(graph: Graph) -> None:
-    """The passes take each node's shapes on trust."""
+def require_sound_shapes(graph: Graph) -> None:
+    """The passes and the reports take each node's shapes on trust."""
     if not graph.outputs:
         raise ShapeError("the graph has no outputs", fix="convert the model again")
     for node in graph.nodes:

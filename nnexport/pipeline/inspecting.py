@@ -4,6 +4,7 @@ from pathlib import Path
 
 from nnexport import flatbuffer
 from nnexport.files import reading
+from nnexport.formats.tflite import require_sound_shapes
 from nnexport.graph import Graph, Target
 from nnexport.model import Model
 from nnexport.pipeline.sources import Source
@@ -37,5 +38,6 @@ def inspect_file(source: Source) -> Facts:
 def _stored_graph(path: Path) -> tuple[Graph, int]:
     with reading(path):
         data = path.read_bytes()
-        contents = flatbuffer.read_contents(data)
-        return flatbuffer.with_static_shapes(contents.subgraphs[0]).graph, len(data)
+        graph = flatbuffer.with_static_shapes(flatbuffer.read_contents(data).subgraphs[0]).graph
+        require_sound_shapes(graph)
+    return graph, len(data)

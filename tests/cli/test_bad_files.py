@@ -14,6 +14,7 @@ import pytest
 
 import nnexport
 from tests.command import ROOT, run, snapshot
+from tests.flatbuffer.samples import packed, quantized_conv, unpacked
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -126,6 +127,21 @@ def test_a_replaced_file_keeps_its_permissions():
 def test_a_configuration_that_repeats_a_key():
     Path("twice.json").write_text('{"layers": [{"name": "conv1", "dtype": "int16"}], "layers": []}')
     assert "the key 'layers' twice" in refusal("export digits.ini --data digits.npz --quant-config twice.json")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda tensors: setattr(tensors[0].quantization, "zeroPoint", None), "no zero point"),
+        (lambda tensors: setattr(tensors[1], "shape", [72]), "CONV_2D"),
+    ],
+)
+@pytest.mark.parametrize("line", ["inspect bad.tflite", "export bad.tflite --dump graphs"])
+def test_a_file_that_parses_but_makes_no_sense(line, change, words):
+    model = unpacked(quantized_conv())
+    change(model.subgraphs[0].tensors)
+    Path("bad.tflite").write_bytes(packed(model))
+    assert words in refusal(line) and words in run("verify bad.tflite", 1).error
 
 
 def test_ctrl_c(scratch):

@@ -3,14 +3,13 @@
 python -m tests.fuzz.fuzz_properties /tmp/properties -max_total_time=300
 """
 
-from tests.fuzz.harness import fuzz  # isort: skip
+from tests.fuzz.harness import VALUES, fuzz  # isort: skip
 
 from nnexport import Error, load_properties
 from nnexport.cli.props import subjects
 from nnexport.properties import fields, string_pairs
 
 TUPLES = list(dict.fromkeys(props for subject in subjects().values() for props in subject.tuples))
-VALUES = ("3", "3,2", "0.5", "1:4:5", "true", "same", "a(1),b", "1/255")
 
 
 def attempt(path):

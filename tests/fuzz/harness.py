@@ -26,9 +26,10 @@ with atheris.instrument_imports(include=["nnexport"]):
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 SMALL = 100_000  # values; a larger model is within the limits, but would leave time for few others
+VALUES = ("1", "2", "3", "7", "0", "-1", "3,2", "1,2,0,3", "0.5", "1:4:5", "2:3:4", "true", "false", "same", "a(1),b")
 
 
-def fuzz(attempt, seeds, suffix=""):
+def fuzz(attempt, seeds, suffix="", **settings):
     """Call `attempt` with the path of a file that holds each input."""
     warnings.simplefilter("ignore")
     if not (folder := Path(sys.argv[1])).is_file():
@@ -43,5 +44,5 @@ def fuzz(attempt, seeds, suffix=""):
             with suppress(nnexport.Error):
                 attempt(path)
 
-        atheris.Setup(sys.argv, one_input)
+        atheris.Setup(sys.argv, one_input, **settings)
         atheris.Fuzz()
