@@ -1,6 +1,6 @@
 """What a converter works with: one call of a Keras layer, and the model that it adds layers to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from nnexport.errors import ShapeError
@@ -40,12 +40,17 @@ class Call:
     def __init__(self, draft: Draft, spec: Spec, name: str, major: int) -> None:
         self.spec, self.name, self.major = spec, name, major
         self.settings = Settings(spec.config)
-        self.weights: Mapping[str, Array] = {}
+        self.read_weights: Callable[[], Mapping[str, Array]] = dict
         self._draft = draft
         self.bind([], {}, distributed=False)
 
     def bind(self, args: list[Any], keywords: dict[str, Any], distributed: bool) -> None:
         self.args, self.keywords, self.distributed = args, Settings(keywords), distributed
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """Read on demand, so that a setting which is not supported is named before the weights that it adds."""
+        return self.read_weights()
 
     @property
     def inputs(self) -> list[Connection]:

@@ -10,11 +10,12 @@ import h5py
 import numpy as np
 
 from nnexport import limits
-from nnexport.errors import FormatError
+from nnexport.errors import FormatError, LimitError
 from nnexport.formats.keras.settings import SAVE_AGAIN
 from nnexport.graph import Array
 
 _BUILT_IN_FILTERS = (h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
+_HARMLESS_BYTES, _MOST_COMPRESSION = 2**25, 100
 
 
 @contextmanager
@@ -25,6 +26,12 @@ def _intact() -> Iterator[None]:
         raise FormatError(f"is damaged, or no Keras file ({str(error)[:120]})", fix=SAVE_AGAIN) from None
 
 
+def require_plausible(packed: int, unpacked: int) -> None:
+    """Keras compresses nothing, and trained weights hardly shrink, so this stops only what was made to fill memory."""
+    if unpacked > max(_HARMLESS_BYTES, _MOST_COMPRESSION * packed):
+        raise LimitError(f"{packed:,} of its bytes would unpack to {unpacked:,}", fix=SAVE_AGAIN)
+
+
 class Hdf5:
     """Paths are relative to the root and follow hard links alone."""
 
@@ -33,7 +40,7 @@ class Hdf5:
         with _intact():
             self._file = h5py.File(source, "r", **({"locking": False} if isinstance(source, Path) else {}))
             self._root = h5py.h5g.open(self._file.id, b"/")
-        self._last: tuple[str, Any] = "", self._root  # each open group takes memory, and reads come group by group
+        self._trail: list[tuple[str, Any]] = []  # the last path alone stays open, since each object takes memory
         self._elements = 0
 
     def close(self) -> None:
@@ -41,13 +48,12 @@ class Hdf5:
 
     def _open(self, path: str) -> Any:
         """None if there is nothing at `path`."""
-        folder, _, name = path.rpartition("/")
-        if folder != self._last[0]:
-            group = self._root
-            for part in folder.split("/"):
-                group = _child(group, part)
-            self._last = folder, group
-        return _child(self._last[1], name)
+        found, trail = self._root, self._trail
+        for depth, name in enumerate(filter(None, path.split("/"))):
+            if depth == len(trail) or trail[depth][0] != name:
+                trail[depth:] = [(name, _child(found, name))]
+            found = trail[depth][1]
+        return found
 
     def __contains__(self, path: str) -> bool:
         with _intact():
@@ -85,6 +91,7 @@ class Hdf5:
             shape, dtype = dataset.shape, dataset.dtype
             self._elements += prod(shape)
             limits.PARAMETERS.check(self._elements)
+            require_plausible(dataset.get_storage_size(), prod(shape) * dtype.itemsize)
             is_bfloat16 = dtype.kind == "V" and dtype.itemsize == 2 and not dtype.names
             if (
                 not (dtype.kind in "fiu" or is_bfloat16)
@@ -95,12 +102,11 @@ class Hdf5:
             dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values, dataset.get_type() if is_bfloat16 else None)
         if is_bfloat16:
             return (values.view("<u2").astype(np.uint32) << 16).view(np.float32)
-        return values.astype(np.float32, copy=False)
+        with np.errstate(over="ignore"):  # the pipeline names any weight that is not finite
+            return values.astype(np.float32, copy=False)
 
 
 def _child(group: Any, name: str) -> Any:
-    if not name:
-        return group
     link = name.encode()
     if not isinstance(group, h5py.h5g.GroupID) or not group.links.exists(link):
         return None

@@ -1,5 +1,6 @@
 """The `.h5` format. Each top-level layer has one list of weights, the trainable ones first, even if it is a model."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import count
@@ -9,11 +10,12 @@ from typing import NamedTuple
 from nnexport.errors import FormatError, NotSupportedError
 from nnexport.formats.keras.converters import converter_of, variables_of, wrong_weights
 from nnexport.formats.keras.hdf5 import Hdf5
-from nnexport.formats.keras.network import Saved, Spec, major_version, parse_model
+from nnexport.formats.keras.network import Saved, Spec, major_version
+from nnexport.formats.keras.parsing import parse_model
 from nnexport.formats.keras.settings import SAVE_AGAIN, parse_json
 from nnexport.graph import Array
 
-_STATISTICS = ("moving_mean", "moving_variance", "mean", "variance", "count")  # never trainable
+_STATISTICS = ("moving_", "renorm_", "mean", "variance", "count")  # how the weights start that are never trainable
 _PARTS = ("query", "key", "value", "output", "forward", "backward")  # of attention and Bidirectional
 
 
@@ -25,9 +27,21 @@ def open_legacy(path: Path) -> Iterator[Saved]:
             raise FormatError("holds no model, at most its weights", fix="use model.save rather than save_weights")
         if file.texts("", "backend") == ["theano"]:
             raise NotSupportedError("is from Theano, whose kernels are mirrored", fix="save it with TensorFlow")
-        major = major_version("".join(version or file.texts("model_weights", "keras_version") or "unknown"))
+        release = "".join(version or file.texts("model_weights", "keras_version") or "unknown")
+        major = major_version(release)
         model = parse_model(parse_json(config[0]), major)
+        if re.fullmatch(r"2\.[0-3]\.\d+", release):  # TensorFlow's own copy of these releases ends in -tf
+            _refuse_bilinear(model, release)
         yield Saved(model, major, _Weights(file, model).of)
+
+
+def _refuse_bilinear(model: Spec, release: str) -> None:
+    for layer, _ in model.leaves():
+        if layer.config.get("interpolation") == "bilinear":
+            raise NotSupportedError(
+                f"{layer}: Keras {release} interpolates half a pixel away from where later releases do",
+                fix="check the model's accuracy in a current Keras, and save it from there",
+            )
 
 
 class _Weights:
@@ -93,7 +107,7 @@ def _share_out(top: Spec, stored: list[str]) -> dict[Spec, list[str]]:
         return shares
 
     slots = [
-        _Slot(leaf, not trainable or name in _STATISTICS or (index == 0 and bool(leaf.config.get("lora_rank"))))
+        _Slot(leaf, not trainable or name.startswith(_STATISTICS) or (not index and bool(leaf.config.get("lora_rank"))))
         for leaf, trainable in leaves.items()
         for index, name in enumerate(variables[leaf])
     ]

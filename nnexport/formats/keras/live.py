@@ -7,7 +7,8 @@ import numpy as np
 
 from nnexport.errors import NotSupportedError
 from nnexport.formats.keras.converters import by_owner, wrong_weights
-from nnexport.formats.keras.network import Saved, Spec, is_keras_module, major_version, parse_model, subclassed
+from nnexport.formats.keras.network import Saved, Spec, is_keras_module, major_version, subclassed
+from nnexport.formats.keras.parsing import parse_model
 from nnexport.formats.keras.settings import WAY_OUT, parse_json
 from nnexport.graph import Array
 
@@ -44,7 +45,7 @@ def _objects(model: Spec, live: Any) -> dict[Spec, Any]:
 
 
 def _weights(layer: Spec, live: Any) -> dict[str, Array]:
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for owner, variables in by_owner(layer).items():
         part, store = live, dict[str, Any]()
         for name in filter(None, owner.split("/")):

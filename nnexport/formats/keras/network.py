@@ -3,12 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from nnexport import limits
-from nnexport.errors import FormatError, NotSupportedError, place
-from nnexport.formats.keras.settings import SAVE_AGAIN, Settings, interpreting
+from nnexport.errors import NotSupportedError
 from nnexport.graph import Array
 
-_MODELS = ("Functional", "Model", "Sequential")
 _KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
@@ -25,8 +22,8 @@ class Spec:
 
     def __init__(self, entry: dict[str, Any]) -> None:
         self.config: dict[str, Any] = entry["config"]
-        self.kind = _text(entry["class_name"])
-        self.name = _text(entry.get("name") or self.config.get("name") or self.kind)
+        self.kind = as_name(entry["class_name"])
+        self.name = as_name(entry.get("name") or self.config.get("name") or self.kind)
         self.is_custom = not is_keras_module(entry.get("module", "keras"))
         self.trainable = bool(self.config.get("trainable", True))
         self.distributed = False
@@ -95,12 +92,10 @@ def mapped(structure: Any, leaf_type: type, change: Callable[[Any], Any]) -> Any
     return change(structure) if isinstance(structure, leaf_type) else structure
 
 
-def parse_model(entry: Any, major: int) -> Spec:
-    with interpreting():
-        model = _parse_layer(entry, major, depth=0)
-    if model.network is None:
-        raise subclassed(model.kind)
-    return model
+def as_name(value: Any) -> str:
+    if not isinstance(value, str) or not value.isprintable():
+        raise TypeError(f"{value!r} is not a name")
+    return value
 
 
 def subclassed(kind: str) -> NotSupportedError:
@@ -110,155 +105,5 @@ def subclassed(kind: str) -> NotSupportedError:
     )
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.isprintable():
-        raise TypeError(f"{value!r} is not a name")
-    return value
-
-
-def _parse_layer(entry: dict[str, Any], major: int, depth: int) -> Spec:
-    limits.NESTING.check(depth)
-    if isinstance(entry["config"], list):  # a Sequential before Keras 2.2.3
-        entry = entry | {"config": {"layers": entry["config"]}}
-    spec = Spec(entry)
-    if spec.kind == "TimeDistributed" and not spec.is_custom:
-        return _unwrapped(spec, _parse_layer(spec.config["layer"], major, depth + 1))
-    if spec.kind in _MODELS and not spec.is_custom and "layers" in spec.config:
-        entries = spec.config["layers"]
-        limits.LAYERS.check(len(entries))
-        layers = [_parse_layer(inner, major, depth + 1) for inner in entries]
-        spec.network = (
-            _sequential(entry, layers) if spec.kind == "Sequential" else _functional(spec.config, layers, major)
-        )
-    return spec
-
-
-def _unwrapped(wrapper: Spec, inner: Spec) -> Spec:
-    with place(wrapper):
-        settings = Settings(wrapper.config)
-        settings.read_common()
-        settings.ignore("layer")
-        settings.require_all_read()
-        if inner.distributed:
-            raise twice_distributed()
-    inner.name, inner.distributed, inner.trainable = wrapper.name, True, inner.trainable and wrapper.trainable
-    return inner
-
-
 def twice_distributed() -> NotSupportedError:
     return NotSupportedError("TimeDistributed within itself is not supported", fix="merge the two axes with Reshape")
-
-
-def _network(layers: list[Spec], steps: list[Step], inputs: dict[str, Spec], outputs: dict[str, Ref]) -> Network:
-    size = sum(1 + (step.layer.network.size if step.layer.network else 0) for step in steps)
-    limits.LAYERS.check(size)
-    return Network(layers, steps, inputs, outputs, size)
-
-
-def _sequential(entry: dict[str, Any], layers: list[Spec]) -> Network:
-    config, first = entry["config"], layers[0]
-    if first.kind != "InputLayer":
-        stated = config["layers"][0]["config"]
-        if first.network and not first.distributed:
-            stated = next(iter(first.network.inputs.values())).config
-        built = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
-        shape = stated.get("batch_input_shape") or stated.get("batch_shape") or built
-        first = Spec({"class_name": "InputLayer", "name": f"{first.name}_input", "config": {"batch_shape": shape}})
-    steps, last = [], Ref(first.name, 0, 0)
-    for call, layer in enumerate(layers, start=1):
-        if layer is not first:
-            steps.append(Step(layer, call, [last], {}))
-            last = Ref(layer.name, call, 0)
-    return _network(layers, steps, {first.name: first}, {last.layer: last})
-
-
-def _functional(config: dict[str, Any], layers: list[Spec], major: int) -> Network:
-    by_name = {layer.name: layer for layer in layers}
-    if len(by_name) < len(layers):
-        twice = next(layer.name for layer in layers if by_name[layer.name] is not layer)
-        raise FormatError(f"two layers are called '{twice}'", fix="rename one of them")
-    calls = {
-        layer.name: [_arguments(node, by_name) for node in entry["inbound_nodes"]]
-        for layer, entry in zip(layers, config["layers"])
-    }
-    inputs, outputs = (_with_refs(config[key], by_name) for key in ("input_layers", "output_layers"))
-
-    # The calls of a nested model count from 1: everywhere in Keras 2, and among the outputs in Keras 3.
-    used = {ref[:2] for ref in flattened([list(calls.values()), outputs]) if isinstance(ref, Ref)}
-
-    def renumbered(ref: Ref, is_output: bool = False) -> Ref:
-        layer = by_name[ref.layer]
-        if layer.network is None or layer.distributed:
-            return ref
-        from_one = (ref.layer, 0) not in used if major == 2 else is_output and layer.kind != "Sequential"
-        return ref._replace(call=max(0, ref.call - from_one))
-
-    steps = {
-        (name, call): Step(by_name[name], call, *mapped(arguments, Ref, renumbered))
-        for name, nodes in calls.items()
-        for call, arguments in enumerate(nodes)
-    }
-    named_inputs = {name: by_name[ref.layer] for name, ref in _named(inputs).items()}
-    named_outputs = {name: renumbered(ref, is_output=True) for name, ref in _named(outputs).items()}
-    ordered = _in_order(steps, {(layer.name, 0) for layer in named_inputs.values()}, list(named_outputs.values()))
-    return _network(layers, ordered, named_inputs, named_outputs)
-
-
-def _with_refs(value: Any, layers: dict[str, Spec]) -> Any:
-    match value:
-        case {"class_name": "__keras_tensor__"}:
-            return _with_refs(list(value["config"]["keras_history"]), layers)
-        case ["_CONSTANT_VALUE", _, constant, *_]:
-            return constant
-        case [str(name), int(call), int(output), *_]:
-            if name not in layers or min(call, output) < 0:
-                raise FormatError(f"no layer is called '{name}'", fix=SAVE_AGAIN)
-            return Ref(name, call, output)
-        case list():
-            return [_with_refs(part, layers) for part in value]
-        case dict():
-            return {key: _with_refs(part, layers) for key, part in value.items()}
-    return value
-
-
-def _arguments(node: Any, layers: dict[str, Spec]) -> list[Any]:
-    """Positional and keyword arguments. Keras 2 has one positional, and repeats the keywords at each of its leaves."""
-    if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
-        return [[_with_refs(arg, layers) for arg in node["args"]], dict(_with_refs(node["kwargs"], layers))]
-    leaf = node
-    while not isinstance(leaf, list) or not isinstance(leaf[0], str):
-        leaf = leaf[0] if isinstance(leaf, list) else leaf[min(leaf.keys())]
-    return [[_with_refs(node, layers)], dict(_with_refs(leaf[3], layers)) if len(leaf) > 3 else {}]
-
-
-def _named(ends: Any) -> dict[str, Ref]:
-    """By the keys of a dictionary, else by the layers' names, which are numbered if they repeat."""
-    named: dict[str, Ref] = {}
-    counts: dict[str, int] = {}
-    for key, part in sorted(ends.items()) if isinstance(ends, dict) else [("", ends)]:
-        for ref in flattened(part):
-            name = stem = _text(key) or ref.layer
-            while name in named:
-                counts[stem] = counts.get(stem, 0) + 1
-                name = f"{stem}_{counts[stem]}"
-            named[name] = Ref(*ref)
-    return named
-
-
-def _in_order(steps: dict[tuple[str, int], Step], inputs: set[tuple[str, int]], outputs: list[Ref]) -> list[Step]:
-    """Leaves out the calls that only serve a loss or a metric."""
-    order: list[Step] = []
-    done, entered, stack = set(inputs), set(), [(ref[:2], False) for ref in reversed(outputs)]
-    while stack:
-        key, is_ready = stack.pop()
-        if is_ready:
-            done.add(key)
-            order.append(steps[key])
-        elif key not in done:
-            if key in entered or key not in steps:
-                fault = "is part of a cycle" if key in entered else "is read but never computed"
-                raise FormatError(f"layer '{key[0]}' {fault}", fix=SAVE_AGAIN)
-            entered.add(key)
-            reads = [ref for ref in flattened([steps[key].args, steps[key].kwargs]) if isinstance(ref, Ref)]
-            stack += [(key, True), *((ref[:2], False) for ref in reversed(reads))]
-    return order

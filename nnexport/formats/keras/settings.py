@@ -57,6 +57,10 @@ def unsupported(key: str, value: Any, fix: str = WAY_OUT) -> NotSupportedError:
     return NotSupportedError(f"{key}={str(shown)[:80]} is not supported", fix=fix)
 
 
+def custom_layer() -> NotSupportedError:
+    return NotSupportedError("is a custom layer, whose code the model does not hold", fix=WAY_OUT)
+
+
 class Settings:
     """A layer's configuration or a call's keywords. Reading a key is the promise to honour it."""
 
@@ -92,6 +96,11 @@ class Settings:
         if value not in supported:
             raise unsupported(key, value, f"use {' or '.join(map(str, supported))}")
         return value
+
+    def require(self, key: str) -> None:
+        """An .h5 file names a class but not its module, so only its keys tell a custom layer of a built-in name."""
+        if key not in self._values:
+            raise custom_layer()
 
     def read_common(self) -> None:
         """The keys of every layer. Any float policy is computed in float32."""

@@ -1,5 +1,6 @@
 """Turns a saved Keras model into layers. Nested models are laid out flat, once for each call."""
 
+from functools import cache, partial
 from typing import Any
 
 from nnexport.errors import FormatError, NotSupportedError, UsageError, place, warn
@@ -8,7 +9,6 @@ from nnexport.formats.keras.converters import converter_of
 from nnexport.formats.keras.network import Network, Ref, Saved, Spec, flattened, mapped, twice_distributed
 from nnexport.formats.keras.settings import SAVE_AGAIN, Settings, interpreting, unsupported
 from nnexport.formats.open_shapes import OpenShape, closed_shapes
-from nnexport.graph import Array
 from nnexport.layers import Connection
 from nnexport.layers.input import Input
 from nnexport.layers.shape import Reshape
@@ -20,7 +20,7 @@ def translate(saved: Saved, input_shape: Any) -> Model:
     assert network
     translation = _Translation(saved, Draft([*network.inputs, *(layer.name for layer in network.layers)]))
     with interpreting():
-        outputs = translation.run(network, translation.add_inputs(network, input_shape), "", distributed=False)
+        outputs = translation.run(saved.model, translation.add_inputs(network, input_shape), "", distributed=False)
     translation.draft.model.set_outputs(dict(zip(network.outputs, outputs)))
     return translation.draft.model
 
@@ -36,7 +36,7 @@ def _open_shape(layer: Spec) -> OpenShape:
 class _Translation:
     def __init__(self, saved: Saved, draft: Draft) -> None:
         self.saved, self.draft = saved, draft
-        self._weights: dict[Spec, dict[str, Array]] = {}
+        self._weights = cache(saved.weights)
 
     def add_inputs(self, network: Network, input_shape: Any) -> list[Connection]:
         stated = {name: _open_shape(layer) for name, layer in network.inputs.items()}
@@ -58,7 +58,12 @@ class _Translation:
                 inputs.append(call.add(Input, shape=shapes[name][1:], dtype=dtype))
         return inputs
 
-    def run(self, network: Network, inputs: list[Connection], scope: str, distributed: bool) -> list[Connection]:
+    def run(self, model: Spec, inputs: list[Connection], scope: str, distributed: bool) -> list[Connection]:
+        network = model.network
+        assert network
+        settings = Settings(model.config)
+        settings.ignore("name", "trainable", "dtype", "layers", "input_layers", "output_layers", "build_input_shape")
+        settings.require_all_read()
         results = {(layer.name, 0): [x] for layer, x in zip(network.inputs.values(), inputs, strict=True)}
 
         def resolve(ref: Ref) -> Connection:
@@ -79,12 +84,11 @@ class _Translation:
         converter = converter_of(call.spec)
         if converter.is_layer:
             call.settings.read_common()
-            if call.spec not in self._weights:
-                self._weights[call.spec] = self.saved.weights(call.spec)
-            call.weights = self._weights[call.spec]
+            call.read_weights = partial(self._weights, call.spec)
         result = converter.convert(call)
         call.keywords.ignore("training")
         _require_honoured(call.settings, call.keywords)
+        call.read_weights()  # any that the converter does not know of are refused
         return [result] if isinstance(result, Connection) else result
 
     def _model(self, call: Call, network: Network) -> list[Connection]:
@@ -96,7 +100,7 @@ class _Translation:
         inputs = [
             _conformed(call, x, layer) for x, layer in zip(flattened(given), network.inputs.values(), strict=True)
         ]
-        return self.run(network, inputs, call.name, call.distributed)
+        return self.run(call.spec, inputs, call.name, call.distributed)
 
 
 def _require_honoured(*settings: Settings) -> None:

@@ -5,14 +5,17 @@ from importlib import import_module
 from nnexport.errors import FormatError, NotSupportedError, listing, place
 from nnexport.formats.keras.converters.table import LAYERS, Converter
 from nnexport.formats.keras.network import Spec
-from nnexport.formats.keras.settings import WAY_OUT
+from nnexport.formats.keras.settings import WAY_OUT, custom_layer
 
 # Imported in this order until the class is found, so that a plain network pays for no more than it uses.
-_MODULES = ("core", "activations", "convolutions", "merges", "shapes", "normalizations", "sequences", "images")
+_MODULES = (
+    *("core", "activations", "convolutions", "merges", "shapes", "normalizations"),
+    *("projections", "recurrent", "attention", "images"),
+)
 
 
 def _find(layer: Spec) -> Converter | None:
-    if layer.is_custom:
+    if layer.is_custom or layer.kind == "InputLayer":
         return None
     if layer.kind in ("TFOpLambda", "SlicingOpLambda") or "trainable" not in layer.config:
         from nnexport.formats.keras.converters.operations import find_operation
@@ -25,6 +28,15 @@ def _find(layer: Spec) -> Converter | None:
     return LAYERS.get(layer.kind)
 
 
+def layer_kinds() -> dict[str, list[str]]:
+    """The names of the Keras classes that are read, by the module that reads them."""
+    modules = [import_module(f"{__name__}.{module}").__name__ for module in _MODULES]
+    return {
+        name: [kind for kind, converter in LAYERS.items() if converter.convert.__module__ == module]
+        for name, module in zip(_MODULES, modules)
+    }
+
+
 def converter_of(layer: Spec) -> Converter:
     with place(layer):
         if converter := _find(layer):
@@ -34,7 +46,7 @@ def converter_of(layer: Spec) -> Converter:
         if layer.kind == "Masking":
             raise NotSupportedError("masking is not supported", fix="remove the layer and feed whole sequences")
         if layer.is_custom:
-            raise NotSupportedError("is a custom layer, whose code the model does not hold", fix=WAY_OUT)
+            raise custom_layer()
         what = f"the function {layer.config.get('function')}" if layer.kind == "TFOpLambda" else "this type"
         raise NotSupportedError(f"{what} is custom or not supported", fix=WAY_OUT)
 

@@ -68,6 +68,7 @@ def activation(call: Call) -> Connection:
 
 @converts("ReLU")
 def relu(call: Call) -> Connection:
+    call.settings.require("max_value")
     slope, most, threshold = map(call.settings.get, ("negative_slope", "max_value", "threshold"))
     return call.add(
         Activation, call.x, activation="relu", negative_slope=slope or None, max_value=most, threshold=threshold
@@ -100,6 +101,7 @@ def prelu(call: Call) -> Connection:
 
 @converts("Softmax")
 def softmax(call: Call) -> Connection:
+    call.settings.require("axis")
     call.settings.ignore("robust_masking")
     return along_axes(call, call.x, "softmax", call.settings.get("axis", -1))
 

@@ -63,9 +63,9 @@ def separable(call: Call) -> Connection:
     layer_class = _convolution(call)
     x = call.add(layer_class, call.x, part="depthwise", **_depthwise(call, call.weights["depthwise_kernel"], None))
     weights = _weights(call, call.weights["pointwise_kernel"], call.weights.get("bias"))
-    filters = call.settings["filters"]
+    filters, point = call.settings["filters"], [1] * dimensions(call)
     return activated(
-        call, layer_class, x, weights=weights, filters=filters, kernel_size=1, data_format=data_format(call)
+        call, layer_class, x, weights=weights, filters=filters, kernel_size=point, data_format=data_format(call)
     )
 
 

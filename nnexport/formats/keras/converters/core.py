@@ -1,5 +1,7 @@
 """Dense layers, batch normalization, and what does nothing at inference."""
 
+from typing import Any
+
 from nnexport.formats.keras.call import Call, listed
 from nnexport.formats.keras.converters.activations import activated
 from nnexport.formats.keras.converters.table import converts, data_format, gamma_and_beta, in_dimensions, with_bias
@@ -10,6 +12,8 @@ from nnexport.layers.identity import Dropout, Identity
 from nnexport.layers.normalization import BatchNormalization
 from nnexport.layers.shape import Flatten
 
+_RENORM = ("moving_stddev", "renorm_mean", "renorm_stddev")  # only training reads them
+
 
 @converts("Dense", variables=with_bias("kernel"))
 def dense(call: Call) -> Connection:
@@ -18,24 +22,24 @@ def dense(call: Call) -> Connection:
     return activated(call, FullyConnected, call.x, weights=weights, unit=call.settings["units"])
 
 
-@converts(
-    "BatchNormalization",
-    "SyncBatchNormalization",
-    "BatchNormalizationV1",
-    variables=lambda config: [*gamma_and_beta(config), "moving_mean", "moving_variance"],
-)
+def _batch_variables(config: dict[str, Any]) -> list[str]:
+    return [*gamma_and_beta(config), "moving_mean", "moving_variance", *_RENORM * bool(config.get("renorm"))]
+
+
+@converts("BatchNormalization", "SyncBatchNormalization", "BatchNormalizationV1", variables=_batch_variables)
 def batch_normalization(call: Call) -> Connection:
     settings = call.settings
     if call.spec.trainable:  # a frozen one uses its moving statistics in training too
         call.require_inference()
-    settings.ignore("momentum", "synchronized", "fused", "renorm_momentum", "renorm_clipping", "center", "scale")
+    settings.ignore("momentum", "synchronized", "fused", "center", "scale")
+    settings.ignore("renorm", "renorm_momentum", "renorm_clipping")
     axis, *others = listed(settings.get("axis", -1))
     if others:
         raise unsupported("axis", settings["axis"], "normalize along one axis")
     return call.add(
         BatchNormalization,
         call.x,
-        weights=call.weights,
+        weights={name: values for name, values in call.weights.items() if name not in _RENORM},
         axis=axis,
         epsilon=settings.get("epsilon"),
         center="beta" in call.weights,

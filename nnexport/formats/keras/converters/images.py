@@ -73,18 +73,19 @@ def center_crop(call: Call) -> Connection:
 
 
 @converts("RandomCrop")
-def random_crop(call: Call) -> Connection:
+def random_crop(call: Call) -> Connection | list[Connection]:
     """Keras 2 resizes at inference. What Keras 3 does depends on its release, unless there is nothing to crop."""
     given, wanted = _sizes(call)
     if call.major == 2:
         call.require_inference()
+        call.settings.ignore("rng_type")
         return _resized(call, "bilinear", keep_aspect=True)
     if given != wanted:
         raise NotSupportedError("has no one meaning at inference in Keras 3", fix="use CenterCrop or Resizing")
     return augmentation(call)
 
 
-@converts("AugMix", "CutMix", "MixUp", "RandAugment", *(f"Random{name}" for name in _RANDOM))
+@converts("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment", *(f"Random{name}" for name in _RANDOM))
 def augmentation(call: Call) -> Connection:
     if call.major == 2:  # Keras 3 records training=True as these layers' default, and predict overrides it
         call.require_inference()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnexport.formats.keras.call import Call
+from nnexport.formats.keras.call import Call, listed
 from nnexport.formats.keras.converters.table import converts
 from nnexport.layers import Connection, Layer
 from nnexport.layers.arithmetic import Addition, Multiply, Subtract
@@ -46,7 +46,8 @@ def concatenate(call: Call) -> Connection:
 def dot(call: Call) -> Connection:
     from nnexport.layers.products import Dot
 
-    return call.add(Dot, *call.inputs, axes=call.settings["axes"], normalize=bool(call.settings.get("normalize")))
+    axes, normalize = listed(call.settings["axes"]), bool(call.settings.get("normalize"))
+    return call.add(Dot, *call.inputs, axes=axes, normalize=normalize)
 
 
 @converts("Rescaling")

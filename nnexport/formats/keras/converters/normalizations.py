@@ -22,6 +22,7 @@ def _affine(call: Call) -> dict[str, Any]:
     "LayerNormalization", variables=lambda config: ["gamma"] if config.get("rms_scaling") else gamma_and_beta(config)
 )
 def layer_normalization(call: Call) -> Connection:
+    call.settings.require("axis")
     axis, epsilon, affine = call.settings.get("axis", -1), call.settings.get("epsilon", 1e-3), _affine(call)
     if call.settings.get("rms_scaling"):
         return call.add(
@@ -36,6 +37,7 @@ def layer_normalization(call: Call) -> Connection:
 
 @converts("RMSNormalization", variables=lambda config: ["scale"])
 def rms_normalization(call: Call) -> Connection:
+    call.settings.require("axis")
     axis, epsilon = listed(call.settings.get("axis", -1)), call.settings.get("epsilon")
     return call.add(RMSNormalization, call.x, weights={"gamma": call.weights["scale"]}, axis=axis, epsilon=epsilon)
 

@@ -1,0 +1,76 @@
+"""Finds the weights within a `.keras` file, which files them by class name and position."""
+
+import re
+from collections import Counter
+
+from nnexport.formats.keras.converters import by_owner, wrong_weights
+from nnexport.formats.keras.hdf5 import Hdf5
+from nnexport.formats.keras.network import Spec
+from nnexport.graph import Array
+
+
+class ArchiveWeights:
+    def __init__(self, file: Hdf5, model: Spec, major: int) -> None:
+        self._file, self._major = file, major
+        self._folders: dict[Spec, str] = {}
+        self._first_uses: dict[tuple[str, str], Spec] = {}  # by class and name
+        self._arrays: dict[str, Array] = {}
+        top = file.members("")
+        self._slash = "\\" if any("\\" in name for name in top) else "/"  # Keras 2 on Windows
+        old = "_layer_checkpoint_dependencies"
+        self._container = old if any(name.startswith(old) for name in top) else "layers"
+        self._locate(model, "")
+
+    def _join(self, *parts: str) -> str:
+        return self._slash.join(filter(None, parts))
+
+    def _locate(self, model: Spec, folder: str) -> None:
+        """A layer that several models share is stored once, where Keras first meets it."""
+        assert model.network
+        stems = [_stem(layer) for layer in model.network.layers]
+        left, numbers = Counter(stems), Counter[str]()
+
+        def path(stem: str, number: int) -> str:
+            return self._join(folder, self._container, f"{stem}_{number}" if number else stem)
+
+        for layer, stem in zip(model.network.layers, stems):
+            left[stem] -= 1
+            own, first = path(stem, numbers[stem]), self._first_uses.setdefault((stem, layer.name), layer)
+            # Keras 3 leaves a gap in the numbers for a shared layer. Keras 2 does not, so its last number is missing.
+            probe = own if self._major == 3 else path(stem, numbers[stem] + left[stem])
+            if first is not layer and probe not in self._file and _alike(first, layer):
+                self._folders.update((leaf, self._folders[same]) for leaf, same in zip(_leaves(layer), _leaves(first)))
+                numbers[stem] += self._major == 3
+                continue
+            numbers[stem] += 1
+            self._folders[layer] = self._join(own, "layer" * layer.distributed)
+            if layer.network:
+                self._locate(layer, self._folders[layer])
+
+    def of(self, layer: Spec) -> dict[str, Array]:
+        arrays = {}
+        for owner, variables in by_owner(layer).items():
+            group = f"{self._join(self._folders[layer], *owner.split('/'))}/vars"
+            if owner and group not in self._file:  # older versions file the parts of attention as private
+                group = f"{self._join(self._folders[layer], f'_{owner}')}/vars"
+            if (count := len(self._file.members(group))) != len(variables):
+                raise wrong_weights(count, variables)
+            for index, variable in enumerate(variables):
+                if (path := f"{group}/{index}") not in self._arrays:
+                    self._arrays[path] = self._file.array(path)
+                arrays[variable] = self._arrays[path]
+        return arrays
+
+
+def _stem(layer: Spec) -> str:
+    """The class name in snake case, where a digit starts no new word: conv2d_transpose."""
+    kind = "TimeDistributed" if layer.distributed else layer.kind.rpartition(">")[2]
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", kind).lower()
+
+
+def _leaves(layer: Spec) -> list[Spec]:
+    return [leaf for leaf, _ in layer.leaves()]
+
+
+def _alike(first: Spec, second: Spec) -> bool:
+    return [(leaf.kind, leaf.name) for leaf in _leaves(first)] == [(leaf.kind, leaf.name) for leaf in _leaves(second)]

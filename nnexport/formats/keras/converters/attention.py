@@ -1,0 +1,88 @@
+"""Attention layers."""
+
+from math import prod
+from typing import Any
+
+from nnexport.errors import NotSupportedError
+from nnexport.formats.keras.call import Call, listed, tensors
+from nnexport.formats.keras.converters.merges import with_constant
+from nnexport.formats.keras.converters.table import converts, with_bias
+from nnexport.formats.keras.settings import unsupported
+from nnexport.graph import Array
+from nnexport.layers import Connection
+from nnexport.layers.attention import Attention, MultiHeadAttention
+from nnexport.layers.shape import Reshape
+
+_PROJECTIONS = {"query_dense": "query_fc", "key_dense": "key_fc", "value_dense": "value_fc", "output_dense": "fc"}
+
+
+def _attention_variables(config: dict[str, Any]) -> list[str]:
+    return [f"{owner}/{name}" for owner in _PROJECTIONS for name in with_bias("kernel")(config)]
+
+
+def _attention_inputs(call: Call) -> list[Connection]:
+    """Query, key and value."""
+    if call.settings.get("dropout"):
+        call.require_inference()
+    if len(call.args) > 3 or any(call.keywords.get(f"{name}_mask") for name in ("attention", "query", "key", "value")):
+        raise NotSupportedError("masking is not supported", fix="call the layer with no mask but use_causal_mask")
+    query, value, key = (*call.args, *map(call.keywords.get, ("query", "value", "key")[len(call.args) :]))
+    return tensors([query, key or value, value])
+
+
+@converts("MultiHeadAttention", variables=_attention_variables)
+def multi_head_attention(call: Call) -> list[Connection]:
+    settings, inputs = call.settings, _attention_inputs(call)
+    settings.ignore("use_bias", "output_shape", "query_shape", "key_shape", "value_shape")
+    settings.ignore("flash_attention", "softmax_robust_masking")
+    causal, scores = (bool(call.keywords.get(key)) for key in ("use_causal_mask", "return_attention_scores"))
+    shapes = [call.shape(x) for x in inputs]
+    rank, result = len(shapes[0]), call.weights["output_dense/kernel"].shape[2:]
+    axes = list(range(1, rank - 1))
+    if sorted(axis % rank for axis in listed(settings.get("attention_axes", axes))) != axes or (causal and rank > 3):
+        raise unsupported("attention_axes", settings["attention_axes"], "reshape the inputs into sequences")
+    if rank > 3:
+        flat = {
+            x: call.add(Reshape, x, part="steps", shape=(-1, shape[-1]))
+            for x, shape in dict(zip(inputs, shapes)).items()
+        }
+        inputs = [flat[x] for x in inputs]
+
+    weights: dict[str, Array | None] = {}
+    for theirs, ours in _PROJECTIONS.items():
+        kernel, bias = call.weights[f"{theirs}/kernel"], call.weights.get(f"{theirs}/bias")
+        weights[f"{ours}_weight"] = kernel.reshape(-1, prod(result if ours == "fc" else kernel.shape[1:]))
+        weights[f"{ours}_bias"] = None if bias is None else bias.reshape(-1)
+    y = call.add(
+        MultiHeadAttention,
+        *inputs,
+        weights=weights,
+        num_heads=settings["num_heads"],
+        projected_key_dim=settings["key_dim"],
+        projected_value_dim=settings.get("value_dim"),
+        output_shape=prod(result),
+        causal_mask=causal,
+        return_attention_weight="after" if scores else None,
+        average_attention_weight=False if scores else None,
+    )
+    outputs = [y, Connection(y.layer, 1)][: 1 + scores]
+    wanted = [(*shapes[0][1:-1], *result), (settings["num_heads"], *shapes[0][1:-1], *shapes[1][1:-1])]
+    return [
+        x if len(shape) == 2 + x.output else call.add(Reshape, x, part="result", shape=shape)
+        for x, shape in zip(outputs, wanted)
+    ]
+
+
+@converts("Attention", variables=lambda config: ["scale"] * bool(config.get("use_scale")))
+def attention(call: Call) -> Connection:
+    call.settings.require("use_scale")
+    call.settings.one_of("score_mode", "dot")
+    if call.settings.get("dropout"):
+        call.require_inference()
+    causal = bool(call.settings.get("causal") or call.keywords.get("use_causal_mask"))
+    if causal and call.shape(call.inputs[0])[1] != call.shape(call.inputs[1])[1]:
+        raise unsupported("use_causal_mask", "True for sequences of two lengths")
+    query, *others = call.inputs
+    if call.settings["use_scale"]:
+        query = with_constant(call, query, "multiply", call.weights["scale"], part="scale")
+    return call.add(Attention, query, *others, causal_mask=causal)

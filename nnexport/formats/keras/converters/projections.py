@@ -1,0 +1,33 @@
+"""Embedding and EinsumDense."""
+
+from nnexport.errors import NotSupportedError
+from nnexport.formats.keras.call import Call
+from nnexport.formats.keras.converters.activations import activated
+from nnexport.formats.keras.converters.table import converts
+from nnexport.layers import Connection
+from nnexport.layers.embedding import Embedding
+from nnexport.layers.products import EinsumDense
+
+
+@converts("Embedding", variables=lambda config: ["embeddings"])
+def embedding(call: Call) -> Connection:
+    settings, weights = call.settings, {"Embedding": call.weights["embeddings"]}
+    if settings.get("mask_zero"):
+        raise NotSupportedError("masking (mask_zero=True) is not supported", fix="train the model without it")
+    settings.ignore("input_length", "sparse", "lora_rank", "lora_alpha")
+    rows, width = settings["input_dim"], settings["output_dim"]
+    return call.add(Embedding, call.x, weights=weights, in_dim=rows, out_dim=width, keep_rank=False)
+
+
+@converts("EinsumDense", variables=lambda config: ["kernel", *["bias"] * bool(config.get("bias_axes"))])
+def einsum_dense(call: Call) -> Connection:
+    call.settings.ignore("output_shape", "lora_rank", "lora_alpha")  # they have shaped the kernel already
+    return activated(
+        call,
+        EinsumDense,
+        call.x,
+        weights=call.weights,
+        equation=call.settings["equation"],
+        kernel_shape=call.weights["kernel"].shape,
+        bias_axes=call.settings.get("bias_axes") or None,
+    )
