@@ -109,6 +109,9 @@ class DepthwiseConv2D(Convolution, code="DEPTHWISE_CONV_2D", options="DepthwiseC
     def from_matrices(self, node: Node, matrices: Array) -> Array:
         return matrices.reshape(node.inputs[1].shape[3], -1).T.reshape(node.inputs[1].shape)
 
+    def needs_channel_scales(self, node: Node | None) -> bool:
+        return node is None or node.output.shape[3] > 1
+
     def takes_int4(self, target: Target, dtype: DType, per_channel: bool) -> bool:
         return dtype is DType.INT8 and target is not Target.ETHOS_U
 

@@ -76,8 +76,16 @@ class WeightedOp(Fusing):
         is_long = target is Target.ETHOS_U and weights.size > NPU_AXIS * weights.shape[self.quantization.channel_axis]
         return f"more than {NPU_AXIS:,} weights for one result" if is_long else None
 
-    def unsupported_weights(self, target: Target, dtype: DType, weights: DType, per_channel: bool) -> str | None:
-        """Why `target` cannot run this op with such weights on activations of `dtype`, or None if it can."""
+    def unsupported_weights(
+        self, target: Target, dtype: DType, weights: DType, per_channel: bool, node: Node | None = None
+    ) -> str | None:
+        """Why `target` cannot run this op with such weights on activations of `dtype`, or None if it can.
+
+        Only `node` tells whether a CONV_2D is grouped.
+        """
+        is_hybrid = dtype is DType.FLOAT32 and weights in (DType.INT8, DType.INT4)
+        if is_hybrid and not per_channel and self.needs_channel_scales(node):
+            return f"the {self.code} kernel for {dtype} activations needs a scale for each channel of these weights"
         if weights is DType.INT4:
             works = self.takes_int4(target, dtype, per_channel)
         elif dtype is DType.FLOAT32:
@@ -88,6 +96,10 @@ class WeightedOp(Fusing):
             works = weights is DType.INT8
         kind = f"{'per-channel ' if per_channel else ''}{weights} weights"
         return None if works else f"{target} has no correct {self.code} kernel for {dtype} activations with {kind}"
+
+    def needs_channel_scales(self, node: Node | None) -> bool:
+        """Whether the kernel for float activations and integer weights reads a scale for each channel regardless."""
+        return node is not None and self.groups(node) > 1
 
     def takes_int4(self, target: Target, dtype: DType, per_channel: bool) -> bool:
         return target is Target.LITERT or (target is Target.MICRO and dtype is DType.INT8)

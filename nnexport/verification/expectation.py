@@ -57,12 +57,13 @@ def _weight_faults(scheme: Scheme, op: ops.WeightedOp, node: Node, weights: Tens
     allowed = {scheme.weights}
     if scheme.weights is DType.INT8 and "weights" not in scheme.stated:
         allowed.add(DType.INT4)
-    if scheme.weights is DType.INT4 and op.unsupported_weights(target, node.dtype, DType.INT4, per_channel):
+    if scheme.weights is DType.INT4 and op.unsupported_weights(target, node.dtype, DType.INT4, per_channel, node):
         allowed.add(DType.INT8)
     has_channels = weights.shape[op.quantization.channel_axis :][:1] != (1,)
+    has_choice = has_channels and not op.unsupported_weights(target, node.dtype, weights.dtype, False, node)
     if weights.dtype not in allowed:
         yield f"its weights are {weights.dtype}"
-    elif "granularity" in scheme.stated and has_channels and per_channel != (scheme.granularity == "channel"):
+    elif "granularity" in scheme.stated and has_choice and per_channel != (scheme.granularity == "channel"):
         yield f"its weights have {'a scale for each channel' if per_channel else 'one scale'}"
 
 

@@ -11,9 +11,7 @@ SHOWN = 3
 
 class Severity(Enum):
     UNSAFE = auto()  # a fault that leaves nothing worth running
-    WRONG = (
-        auto()
-    )  # a fault of the numbers, or not what was asked for; such a file may still be run, in a child process
+    WRONG = auto()  # a fault of the numbers, or not what was asked for; the file may still run, in a child process
     UNCHECKED = auto()  # no fault that we know of, and no assurance either
 
 
@@ -25,6 +23,7 @@ class Finding(NamedTuple):
     code: str
     message: str
     severity: Severity
+    fix: str = "`nnexport verify` lists every fault of a file"
 
     def __str__(self) -> str:
         return f"'{self.name}' ({self.code}): {self.message}" if self.code else self.message
@@ -42,9 +41,12 @@ class Verdict(NamedTuple):
         """Whether there is no fault. It says nothing about the unchecked ops."""
         return not self.faults
 
-    def require(self) -> None:
+    def require(self, source: Graph | None = None) -> None:
+        """`source` is the graph that was written, which knows the user's names for the ops."""
         if self.faults:
-            raise VerificationError(summary(self.faults), fix="`nnexport verify` lists every fault of a file")
+            labels = {node.name: node.label for node in source.nodes} if source else {}
+            faults = tuple(fault._replace(name=labels.get(fault.name, fault.name)) for fault in self.faults)
+            raise VerificationError(summary(faults), fix=faults[0].fix)
 
 
 def summary(findings: tuple[Finding, ...]) -> str:

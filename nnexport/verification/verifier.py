@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from nnexport import flatbuffer, ops
 from nnexport.errors import LimitError, UsageError, listing, suggest, warn
 from nnexport.files import PathLike, reading, writing
-from nnexport.graph import Graph, Node, Op, Target
+from nnexport.graph import Graph, Op, Target
 from nnexport.ops.versions import known_versions
 from nnexport.verification.nodes import judge
 from nnexport.verification.tensors import Inspector
@@ -68,9 +68,7 @@ def _verify(data: flatbuffer.Data, scheme: "Scheme | None", target: Target, caps
         return Verdict(Graph(), (Finding("", "", ": ".join([*error.places, error.cause]), Severity.UNSAFE),), ())
     findings, inspector = list(_layout_faults(contents, target)), Inspector(release)
     for stored, resolved in zip(contents.subgraphs, static):
-        for node, version in stored.versions.items():
-            if message := _version_fault(node, version, target, caps):
-                findings.append(Finding(node.name, node.op.code, message, Severity.WRONG))
+        findings += _version_faults(stored, target, caps)
         findings += _graph_findings(stored, resolved.graph, target, inspector)
     graph = static[0].graph
     if scheme and not any(finding.severity is Severity.UNSAFE for finding in findings):
@@ -88,7 +86,9 @@ def _graph_findings(
     for node in graph.nodes:
         for severity, message in judge(graph, node, target, inspector, has_placeholders):
             yield Finding(node.name, node.op.code, message, severity)
-    if target is not Target.LITERT and len(graph) < len(stored.graph):  # the target still has to run what was folded
+    # A device still has to run the shape arithmetic that was folded. Vela drops it if only the batch is open.
+    is_dropped = target is Target.ETHOS_U and not any(map(any, stored.open_axes.values()))
+    if target is not Target.LITERT and not is_dropped and len(graph) < len(stored.graph):
         kept = {node.name for node in graph.nodes}
         for node in stored.graph.nodes:
             if node.name not in kept and (reason := node.op.unsupported(node, target, node.dtype)):
@@ -108,17 +108,17 @@ def _layout_faults(contents: flatbuffer.Contents, target: Target) -> Iterator[Fi
         yield Finding("", "", f"the data of {listing(contents.misaligned)} is not aligned", Severity.UNSAFE)
 
 
-def _version_fault(node: Node, version: int, target: Target, caps: Mapping[str, int]) -> str | None:
-    op = node.op
-    if version > caps.get(op.code, version):
-        return f"it has version {version}, but at most {caps[op.code]} is allowed"
-    if (
-        target is Target.LITERT
-        and not isinstance(op, ops.Opaque)
-        and version not in (known := known_versions(type(op)))
-    ):
-        return f"it has version {version}, but LiteRT knows {known[0]} to {known[-1]}"
-    return None
+def _version_faults(stored: flatbuffer.Subgraph, target: Target, caps: Mapping[str, int]) -> Iterator[Finding]:
+    for node, version in stored.versions.items():
+        op = node.op
+        known = None if isinstance(op, ops.Opaque) else known_versions(type(op))
+        if version > caps.get(op.code, version):
+            message = f"it has version {version}, but at most {caps[op.code]} is allowed"
+            fix = f"allow --max-op-version '{op.code}={version}', or choose another scheme"
+            yield Finding(node.name, op.code, message, Severity.WRONG, fix)
+        elif target is Target.LITERT and known and version not in known:
+            message = f"it has version {version}, but LiteRT knows {known[0]} to {known[-1]}"
+            yield Finding(node.name, op.code, message, Severity.WRONG)
 
 
 def _scheme(expect: "str | Scheme | None") -> "Scheme | None":

@@ -25,14 +25,18 @@ def weighted_faults(graph: Graph, op: ops.WeightedOp, node: Node, target: Target
     steps = stored.scales.astype(np.float64) * before.scale  # what one count of each channel's sum stands for
     factors = steps / after.scale
     if bias:
-        faults += _bias_faults(bias, steps, is_shared=graph.only_reader(bias) is None)
+        faults += _bias_faults(graph, bias, steps)
+        is_strict = target is Target.LITERT and node.dtype is DType.INT8 and not isinstance(op, ops.FullyConnected)
+        if is_strict and not faults and bias.quantization and bias.quantization.per_channel != stored.per_channel:
+            faults.append((WRONG, "only one of weights and bias has a scale for each channel, which XNNPACK refuses"))
     return [*faults, *_factor_faults(node, target, factors), *_sum_faults(op, node, target, before, factors)]
 
 
 def _weight_faults(op: ops.WeightedOp, node: Node, target: Target) -> Iterator[Remark]:
     weights, axis = node.inputs[1], op.quantization.channel_axis
     parameters = weights.quantization
-    if reason := op.unsupported_weights(target, node.dtype, weights.dtype, bool(parameters and parameters.per_channel)):
+    per_channel = bool(parameters and parameters.per_channel)
+    if reason := op.unsupported_weights(target, node.dtype, weights.dtype, per_channel, node):
         yield UNSAFE, reason
     if parameters is None:
         if weights.dtype in QUANTIZED:
@@ -65,7 +69,7 @@ def _bias_type_faults(op: ops.WeightedOp, node: Node, target: Target) -> Iterato
         yield WRONG, f"{target} miscomputes int16 {op.code} with an int32 bias"
 
 
-def _bias_faults(bias: Tensor, steps: Array, is_shared: bool) -> Iterator[Remark]:
+def _bias_faults(graph: Graph, bias: Tensor, steps: Array) -> Iterator[Remark]:
     parameters = bias.quantization
     if parameters is None:
         yield WRONG, "the bias has no scale"
@@ -74,7 +78,8 @@ def _bias_faults(bias: Tensor, steps: Array, is_shared: bool) -> Iterator[Remark
     else:
         off = np.abs(parameters.scales - steps) > _BIAS_TOLERANCE * steps + 1e-44
         # TensorFlow's converter lets ops of any scale share a bias of zeros, which is harmless.
-        if np.count_nonzero(off) and not (is_shared and isinstance(bias, Constant) and not bias.data.any()):
+        is_zero = isinstance(bias, Constant) and not bias.data.any()
+        if np.count_nonzero(off) and not (is_zero and graph.only_reader(bias) is None):
             scales, needed = np.broadcast_arrays(parameters.scales, steps)
             at = int(off.argmax())
             found = f"the bias has the scale {scales[at]:.6g} {_channels(off)}"

@@ -139,11 +139,11 @@ def steps_off(tensor, found, expected):
     return np.abs(found - reachable).max() / parameters.scale
 
 
-def left_on_cpu(graph, folder):
-    """The ops that Vela does not put on an Ethos-U55."""
+def left_on_cpu(model, folder):
+    """The ops of a graph, or of a file's bytes, that Vela does not put on an Ethos-U55."""
     vela = pytest.importorskip("ethosu.vela.vela")
     source = folder / "model.tflite"
-    source.write_bytes(flatbuffer.write(graph).to_bytes())
+    source.write_bytes(model if isinstance(model, bytes) else flatbuffer.write(model).to_bytes())
     with contextlib.redirect_stdout(io.StringIO()):
         status = vela.main([str(source), "--accelerator-config=ethos-u55-128", f"--output-dir={folder}"])
     assert status == 0

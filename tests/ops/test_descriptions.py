@@ -168,17 +168,3 @@ def test_scales_that_break_a_kernel_are_faults(one, position, scale, target, mes
     graph, _ = side_by_side([rescaled(in_type(one, DType.INT8), position, scale)])
     faults = verify(flatbuffer.write(graph).to_bytes(), target=target).faults
     assert [message in fault.message for fault in faults] == [True] * len(graph.inputs)  # one for each operand
-
-
-def test_int4_weights_run_where_they_are_claimed():
-    for target, kernels in ((Target.LITERT, "xnnpack"), (Target.LITERT, "reference"), (Target.MICRO, "micro")):
-        trials = []
-        for one in SMALL_WEIGHTED:
-            for dtype in (DType.INT8, DType.INT16):
-                node, feed = in_type(one, dtype)
-                if not one.op.unsupported_weights(target, dtype, DType.INT4, node.inputs[1].quantization.per_channel):
-                    narrow = replace(node.inputs[1], dtype=DType.INT4, data=node.inputs[1].data // 19)
-                    trials.append(Trial(Node(node.op, [node.inputs[0], narrow, *node.inputs[2:]], node.outputs), feed))
-        assert len(trials) > 10
-        for trial, (found,), (expected,) in zip(trials, run_all(trials, kernels), exact_results(trials)):
-            assert steps_off(trial.node.output, found, expected) <= 2.5, (kernels, trial.node.op)

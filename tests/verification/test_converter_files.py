@@ -6,6 +6,8 @@ import pytest
 from nnexport import flatbuffer
 from nnexport.verification import verify
 from tests.flatbuffer.samples import bare_run, to_bytes
+from tests.ops.kernels import left_on_cpu
+from tests.passes.helpers import codes
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +43,28 @@ def test_the_converters_resnet_passes(corpus, resnet, scheme):
     rewritten = to_bytes(flatbuffer.read(data))
     assert len(rewritten) < len(data)
     np.testing.assert_array_equal(bare_run(rewritten, records[0]), bare_run(data, records[0]))
+
+
+@pytest.mark.parametrize("target", ["litert", "micro"])
+def test_the_published_files_pass(corpus, target):
+    verdicts = [verify(path, target=target) for path in corpus.glob("models/*/*.tflite")]
+    assert [(verdict.faults, verdict.unchecked) for verdict in verdicts] == [((), ())] * 6
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("width", "is_dropped"), [(6, True), (-1, False)])
+def test_shape_arithmetic_is_a_fault_for_ethos_u_unless_vela_drops_it(tmp_path, width, is_dropped):
+    import tensorflow as tf
+
+    flatten = tf.function(lambda x: tf.tanh(tf.reshape(x, [tf.shape(x)[0], width])))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [flatten.get_concrete_function(tf.TensorSpec([None, 2, 3]))]
+    )
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: [[np.float32([[[-2, 0, 1], [1, 2, 3]]])]]
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    data = converter.convert()
+    assert "SHAPE" in codes(flatbuffer.read_contents(data).subgraphs[0].graph)
+    assert (left_on_cpu(data, tmp_path) == []) is is_dropped
+    assert verify(data, target="ethos-u").passed is is_dropped

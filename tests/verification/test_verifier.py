@@ -197,11 +197,18 @@ def test_the_limits_on_sums_are_the_kernels_own(graph, fault):
 
 
 def test_ops_of_any_scale_may_share_a_bias_of_zeros():
-    graph = quantized_conv(bias=stored([0, 0, 0, 0], I32, 7))
+    graph = quantized_conv(bias=stored([0, 0, 0, 0], I32, [7] * 4))
     assert "the bias has the scale 7" in faults(graph)[0]
     (conv,) = graph.nodes
     graph.outputs += graph.insert(Node(conv.op, conv.inputs, [replace(conv.output, name="z")])).outputs
     assert faults(graph) == []
+    np.testing.assert_array_equal(*bare_run(to_bytes(graph), np.ones((1, 5, 6, 3), np.int8)))
+
+
+def test_a_softmax_that_data_can_abort_is_not_passed_for_micro():
+    data = to_bytes(single(ops.Softmax(), [scaled("x", (1, 512))], scaled("y", (1, 512), 1 / 256, -128)))
+    (finding,) = verify(data, target="micro").unchecked
+    assert "dtype=int16" in finding.message and verify(data).unchecked == ()
 
 
 def test_the_limit_on_rescaling_is_xnnpacks_own():
