@@ -1,7 +1,7 @@
 """The op graph: what TFLite runs, with no knowledge of the file format."""
 
 from nnexport.graph.emitter import Emitter
-from nnexport.graph.graph import Graph, Node, Signature
+from nnexport.graph.graph import Graph, Node, Signature, layers_of
 from nnexport.graph.op import Op
 from nnexport.graph.rules import Channels, Fixed, Ratio, Rescaling, Rule, Shared, Unquantized, Weighted
 from nnexport.graph.targets import Kernels, Target
@@ -29,4 +29,5 @@ __all__ = [
     "Tensor",
     "Unquantized",
     "Weighted",
+    "layers_of",
 ]

@@ -46,6 +46,16 @@ class Node:
         return f"'{self.label}' ({self.op.code})"
 
 
+def layers_of(first: Node, *others: Node) -> tuple[str, ...]:
+    """The nodes' layer names in order, each once."""
+    layers = first.layers
+    for node in others:
+        few, many = sorted((layers, node.layers), key=len)
+        is_new = set(few).isdisjoint(many)  # the usual case, and far quicker when a long chain fuses into one node
+        layers = layers + node.layers if is_new else tuple(dict.fromkeys(layers + node.layers))
+    return layers
+
+
 class Signature(NamedTuple):
     """The names under which a runtime offers the graph's inputs and outputs, position by position."""
 
@@ -65,7 +75,7 @@ class Graph:
         self._nodes: dict[Node, None] = {}
         self._order: list[Node] | None = None
         self._producers: dict[Tensor, Node] = {}
-        self._readers: dict[Tensor, dict[Node, None]] = {}
+        self._readers: dict[Tensor, dict[Node, tuple[int, ...]]] = {}  # with the positions at which each reads it
         self._name_counts = {tensor.name: 1 for tensor in self.inputs}
 
     def __contains__(self, node: Node) -> bool:
@@ -117,16 +127,6 @@ class Graph:
         readers = self._readers.get(tensor, {})
         return next(iter(readers)) if len(readers) == 1 and tensor not in self.outputs else None
 
-    def private_chain(self, last: Node, length: int) -> list[Node]:
-        """Up to `length` nodes ending in `last`, each the only reader of its first operand."""
-        chain = [last]
-        while len(chain) < length and (operands := chain[0].operands):
-            producer = self.producer(operands[0])
-            if producer is None or len(producer.outputs) > 1 or self.only_reader(operands[0]) is not chain[0]:
-                break
-            chain.insert(0, producer)
-        return chain
-
     def unique_name(self, wanted: str) -> str:
         """Reserve `wanted`, or a numbered form of it if it is taken."""
         name = wanted
@@ -163,11 +163,16 @@ class Graph:
         self._link(node)
 
     def set_input(self, node: Node, index: int, tensor: Tensor) -> None:
-        self.rewire(node, inputs=[*node.inputs[:index], tensor, *node.inputs[index + 1 :]])
+        old = node.inputs[index]
+        if others := tuple(position for position in self._readers[old][node] if position != index):
+            self._readers[old][node] = others
+        else:
+            self._forget_reader(old, node)
+        self._read(node, (index,), tensor)
 
     def replace_reads(self, old: Tensor, new: Tensor) -> None:
-        for reader in self.readers(old):
-            self.rewire(reader, inputs=[new if tensor is old else tensor for tensor in reader.inputs])
+        for reader, positions in self._readers.pop(old, {}).items():
+            self._read(reader, positions, new)
 
     def substitute(self, node: Node, results: Sequence[Tensor]) -> bool:
         """Remove `node` and let `results` stand for its outputs; their producers inherit its layer names.
@@ -182,7 +187,7 @@ class Graph:
         for old, new in pairs:
             producer = self.producer(new)
             if producer:
-                producer.layers = tuple(dict.fromkeys(producer.layers + node.layers))
+                producer.layers = layers_of(producer, node)
             if producer and old in self.outputs:
                 self.rewire(producer, outputs=[old if tensor is new else tensor for tensor in producer.outputs])
                 self.replace_reads(new, old)
@@ -224,10 +229,26 @@ class Graph:
             graph.insert(Node(node.op, list(node.inputs), list(node.outputs), node.layers))
         return graph
 
+    def _read(self, node: Node, positions: tuple[int, ...], tensor: Tensor) -> None:
+        """Leaves the node's other inputs linked, since a concatenation can have thousands."""
+        self._order = None
+        node.inputs = node.inputs.copy()  # a caller may be walking the old list
+        for position in positions:
+            node.inputs[position] = tensor
+        readers = self._readers.setdefault(tensor, {})
+        readers[node] = readers.get(node, ()) + positions
+
+    def _forget_reader(self, tensor: Tensor, node: Node) -> None:
+        readers = self._readers[tensor]
+        del readers[node]
+        if not readers:
+            del self._readers[tensor]  # lets go of replaced weights
+
     def _link(self, node: Node) -> None:
         self._order = None
-        for tensor in node.inputs:
-            self._readers.setdefault(tensor, {})[node] = None
+        for position, tensor in enumerate(node.inputs):
+            readers = self._readers.setdefault(tensor, {})
+            readers[node] = (*readers.get(node, ()), position)
         for tensor in node.outputs:
             self._producers[tensor] = node
             self._name_counts.setdefault(tensor.name, 1)
@@ -235,9 +256,7 @@ class Graph:
     def _unlink(self, node: Node) -> None:
         self._order = None
         for tensor in set(node.inputs):
-            del self._readers[tensor][node]
-            if not self._readers[tensor]:
-                del self._readers[tensor]  # lets go of replaced weights
+            self._forget_reader(tensor, node)
         for tensor in node.outputs:
             if self._producers.get(tensor) is node:
                 del self._producers[tensor]

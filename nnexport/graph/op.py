@@ -89,6 +89,8 @@ class Op:
 
     def operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The inputs that hold values in the op's activation type: neither parameters, weights nor a bias."""
+        if not self.parameter_inputs:
+            return list(inputs)
         return [tensor for index, tensor in enumerate(inputs) if index not in self.parameter_inputs]
 
     def compute(self, *inputs: Array) -> list[Array] | None:

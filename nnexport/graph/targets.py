@@ -1,6 +1,7 @@
 """The runtimes that a file can be made for, and the types that each has kernels for."""
 
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
 from nnexport.errors import UsageError, suggest
@@ -31,7 +32,13 @@ class Kernels(NamedTuple):
     ethos_u: str = "i8 i16"
 
     def has(self, target: Target, dtype: DType) -> bool:
-        return _WORDS.get(dtype) in getattr(self, target.name.lower()).split()
+        return dtype in _types(self, target)
+
+
+@cache
+def _types(kernels: Kernels, target: Target) -> frozenset[DType]:
+    words = getattr(kernels, target.name.lower()).split()
+    return frozenset(dtype for dtype, word in _WORDS.items() if word in words)
 
 
 _WORDS = {

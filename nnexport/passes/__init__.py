@@ -1,8 +1,8 @@
 """Rewrites of the float op graph."""
 
-from nnexport.passes.aliasing import guard_shared_memory
+from nnexport.graph.memory import memory_profile
 from nnexport.passes.legalizing import legalize
-from nnexport.passes.memory import memory_profile, schedule
 from nnexport.passes.optimizing import optimize
+from nnexport.passes.scheduling import schedule
 
-__all__ = ["guard_shared_memory", "legalize", "memory_profile", "optimize", "schedule"]
+__all__ = ["legalize", "memory_profile", "optimize", "schedule"]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnexport import ops
-from nnexport.graph import Array, Constant, Emitter, Graph, Node, Op, Tensor
+from nnexport.graph import Array, Constant, Emitter, Graph, Node, Op, Tensor, layers_of
 
 Edit = Callable[[Graph, Node, Any], bool]  # takes the graph, a node and the node's op; tells whether it applied
 
@@ -50,8 +50,10 @@ def sweep(graph: Graph, rules: Sequence[Rewrite]) -> bool:
 
 def is_plain(node: Node) -> bool:
     """Whether passes may touch the node: its op is understood, and nothing about it is quantized."""
-    tensors = (*node.inputs, *node.outputs)
-    return not isinstance(node.op, ops.Opaque) and not any(t.quantization or t.is_variable for t in tensors)
+    for tensor in node.inputs + node.outputs:  # every pass asks this of every node, and any() takes thrice as long
+        if tensor.quantization or tensor.is_variable:
+            return False
+    return not isinstance(node.op, ops.Opaque)
 
 
 def has_effects(node: Node) -> bool:
@@ -91,13 +93,6 @@ def past_reshape(graph: Graph, tensor: Tensor) -> list[Node]:
         first = private_producer(graph, last.inputs[0])
         return [first, last] if first else []
     return [last] if last else []
-
-
-def layers_of(*nodes: Node) -> tuple[str, ...]:
-    layers = nodes[0].layers
-    for node in nodes[1:]:
-        layers += tuple(name for name in node.layers if name not in layers)
-    return layers
 
 
 def absorb(graph: Graph, chain: Sequence[Node], node: Node) -> None:

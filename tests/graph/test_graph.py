@@ -32,9 +32,9 @@ def test_a_cycle_is_refused():
 
 def test_a_shared_or_exported_tensor_has_no_only_reader():
     add, graph, first, exp, last = chain()
-    assert graph.private_chain(last, 5) == [first, exp, last]
+    assert graph.only_reader(first.output) is exp
     graph.outputs.append(first.output)
-    assert graph.private_chain(last, 5) == [exp, last]
+    assert graph.only_reader(first.output) is None
     other = graph.producer(add(ops.Neg(), exp.output))
     assert (graph.only_reader(exp.output), graph.first_reader(exp.output)) == (None, last)
     assert graph.readers(exp.output) == [last, other]
@@ -86,3 +86,17 @@ def test_a_result_past_the_limit_is_refused():
     add = Sketch((2,))
     with pytest.raises(LimitError, match="elements in one tensor"):
         add(ops.Tile(), add.x, [limits.TENSOR_ELEMENTS.most])
+
+
+def test_a_tensor_read_at_several_positions_stays_indexed_through_edits():
+    add = Sketch((2, 3))
+    first, second = add(ops.Abs(), add.x), add(ops.Exp(), add.x)
+    graph = add.giving(add(ops.Concatenation(axis=0), first, second, first, first))
+    join = graph.nodes[-1]
+    graph.set_input(join, 2, second)
+    assert graph.readers(first) == graph.readers(second) == [join]
+    graph.replace_reads(second, add.x)
+    assert join.inputs == [first, add.x, add.x, first] and not graph.is_used(second)
+    graph.replace_reads(first, add.x)
+    graph.replace_reads(add.x, other := Tensor("other", (2, 3)))
+    assert join.inputs == [other] * 4 and not graph.is_used(add.x)

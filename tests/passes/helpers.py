@@ -4,6 +4,7 @@ import numpy as np
 
 from nnexport import passes
 from nnexport.graph import Constant, DType, Emitter, Graph, Tensor
+from nnexport.passes.aliasing import guard_shared_memory
 from nnexport.quantization.calibration import calibrate
 from nnexport.quantization.interval import Range
 from nnexport.quantization.plan import Plan, Precision
@@ -44,7 +45,7 @@ def assert_same(found, expected):
 
 def run(graph, feed):
     guarded = graph.copy()
-    passes.guard_shared_memory(guarded)
+    guard_shared_memory(guarded)
     return Runner(guarded, "builtin").run(feed)
 
 

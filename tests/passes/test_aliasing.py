@@ -3,6 +3,7 @@ import pytest
 
 from nnexport import ops, passes
 from nnexport.graph import Constant, DType, Target
+from nnexport.passes.aliasing import guard_shared_memory
 from nnexport.runtime import Runner
 from tests.passes.helpers import Sketch, codes, quantized, random_feed
 
@@ -55,7 +56,7 @@ def test_a_shared_tensor_is_not_overwritten_through_a_view(last, branch, dtype, 
 )
 def test_no_copy_is_made_where_the_planner_is_right(trunk, branch):
     graph = forked(trunk, branch)
-    passes.guard_shared_memory(graph)
+    guard_shared_memory(graph)
     assert "SLICE" not in codes(graph)
     feed = random_feed(graph)
     np.testing.assert_allclose(Runner(graph, "builtin").run(feed)[0], by_numpy(graph, feed), atol=1e-5)

@@ -10,6 +10,7 @@ from nnexport.datasets import open_dataset
 from nnexport.errors import ShapeError
 from nnexport.graph import DType, Target
 from nnexport.ops import Activation, Padding
+from nnexport.passes.aliasing import guard_shared_memory
 from nnexport.quantization import Quantizer, Recipe
 from nnexport.runtime import Runner
 from nnexport.verification import verify
@@ -129,7 +130,7 @@ def test_passes_keep_the_results(graph, target):
     expected = run(graph, feed)
     assert len(optimized(graph)) <= count
     passes.legalize(graph, target, lambda node: [DType.FLOAT32])
-    passes.guard_shared_memory(graph)
+    guard_shared_memory(graph)
     peak = max(passes.memory_profile(graph))
     passes.schedule(graph)
     assert max(passes.memory_profile(graph)) <= peak

@@ -7,20 +7,12 @@ import numpy as np
 from nnexport import ops
 from nnexport.errors import NotSupportedError
 from nnexport.graph import DType, Graph, Node, Target
-from nnexport.passes.legalizing import activations, arithmetic, images, movement, ranks, reductions, weighted, windows
 from nnexport.passes.legalizing.building import Builder, Ranges
 from nnexport.passes.legalizing.masks import bound_mask
 from nnexport.passes.legalizing.needs import Needs
 from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes
 from nnexport.passes.optimizing.redundancy import remove_redundant
 from nnexport.passes.rewriting import is_plain, release, sweep
-
-# A node takes the first expansion that applies and whose own ops can be made legal, so the cheaper come first.
-EXPANSIONS = [
-    expansion
-    for family in (ranks, windows, weighted, images, movement, reductions, activations, arithmetic)
-    for expansion in family.EXPANSIONS
-]
 
 
 def legalize(
@@ -42,6 +34,8 @@ def legalize(
             bound_mask(graph, node, ranges)
         if node not in graph or needs.are_met(graph, node):
             continue
+        from nnexport.passes.legalizing.expansions import EXPANSIONS  # most models never need them
+
         with np.errstate(all="ignore"):
             expanded = is_plain(node) and Builder(graph, node, needs, EXPANSIONS, ranges).expand(node)
         if expanded:

@@ -53,6 +53,8 @@ class Needs(NamedTuple):
 
     def _remedy(self, node: Node, dtype: DType) -> str:
         works = [other for other in (DType.FLOAT32, DType.INT8) if not node.op.unsupported(node, self.target, other)]
+        if dtype is DType.UINT8 and self.target is not Target.LITERT:
+            return "use -q int8, with io=uint8 if the inputs and outputs must be uint8"
         if dtype in QUANTIZED and works:
             return f"use --set '{node.label}: dtype={works[0]}'"
         if dtype is DType.FLOAT32 and self.target is Target.ETHOS_U:

@@ -20,15 +20,15 @@ class Affine(NamedTuple):
     @property
     def scales(self) -> bool:
         """False also for a factor that is one but for rounding, such as 6 times 1/6."""
-        return bool(np.abs(self.scale - 1).max() > 2.0**-22)
+        return self.scale is not _ONE and bool(np.abs(self.scale - 1).max() > 2.0**-22)
 
     @property
     def shifts(self) -> bool:
-        return bool(self.shift.any())
+        return self.shift is not _ZERO and bool(self.shift.any())
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
+        return all(part is _ONE or part is _ZERO or np.isfinite(part).all() for part in (self.scale, self.shift))
 
     def then(self, other: "Affine") -> "Affine":
         shift = self.shift * other.scale + other.shift if self.shifts else other.shift

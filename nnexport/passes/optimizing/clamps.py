@@ -4,8 +4,8 @@ from math import inf
 from typing import NamedTuple
 
 from nnexport import ops
-from nnexport.graph import Constant, DType, Graph, Node, Op, Tensor
-from nnexport.passes.rewriting import absorb, become, layers_of, past_reshape, private_producer, rewrites
+from nnexport.graph import Constant, DType, Graph, Node, Op, Tensor, layers_of
+from nnexport.passes.rewriting import absorb, become, past_reshape, private_producer, rewrites
 
 KINDS = (ops.Clamp, ops.Maximum, ops.Minimum)
 _CLAMPS = {kind.saturates: kind for kind in Op.registry.values() if issubclass(kind, ops.Clamp)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnexport import ops
-from nnexport.graph import Array, Constant, DType, Graph, Node, Op, Shape
+from nnexport.graph import Array, Constant, DType, Graph, Node, Op, Shape, layers_of
 from nnexport.ops.conv import Convolution
 from nnexport.passes.optimizing import affine
 from nnexport.passes.rewriting import (
@@ -16,7 +16,6 @@ from nnexport.passes.rewriting import (
     become,
     indices,
     is_plain,
-    layers_of,
     past_reshape,
     private_producer,
     rewrites,

@@ -6,7 +6,7 @@ from math import inf, isclose
 import numpy as np
 
 from nnexport import ops
-from nnexport.graph import Constant, DType, Graph, Node, Tensor
+from nnexport.graph import Constant, DType, Graph, Node, Tensor, layers_of
 from nnexport.ops.base import integers
 from nnexport.ops.conv import Convolution
 from nnexport.passes.optimizing.affine import affine_of
@@ -16,7 +16,6 @@ from nnexport.passes.rewriting import (
     activation_of,
     become,
     indices,
-    layers_of,
     merging,
     private_producer,
     rewrites,

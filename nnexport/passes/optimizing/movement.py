@@ -1,8 +1,8 @@
 """Rewrites of the ops that only move data."""
 
 from nnexport import ops
-from nnexport.graph import Graph, Node, Op
-from nnexport.passes.rewriting import absorb, become, indices, layers_of, private_producer, producer_of, rewrites
+from nnexport.graph import Graph, Node, Op, layers_of
+from nnexport.passes.rewriting import absorb, become, indices, private_producer, producer_of, rewrites
 
 
 @rewrites(Op)

@@ -1,17 +1,14 @@
-"""Activation memory: how much is live at each op, and an order of the ops that needs less."""
+"""Orders the ops so that less activation memory is live at once."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
+from itertools import pairwise
 
-from nnexport.graph import Constant, Graph, Node, Tensor
+from nnexport.graph import Graph, Node, Tensor
+from nnexport.graph.memory import activations, memory_profile, total_bytes
 from nnexport.passes.aliasing import guard_shared_memory
 from nnexport.passes.rewriting import has_effects
-
-
-def memory_profile(graph: Graph) -> list[int]:
-    """The bytes of activations that are live while each of `graph.nodes` runs."""
-    return _profile(graph, graph.nodes)
 
 
 def schedule(graph: Graph) -> None:
@@ -22,43 +19,19 @@ def schedule(graph: Graph) -> None:
     guard_shared_memory(graph)
     if any(has_effects(node) for node in graph.nodes):
         return  # state orders ops in ways that their tensors do not show
+    if all(before in map(graph.producer, node.inputs) for before, node in pairwise(graph.nodes)):
+        return  # each op needs the one before it, so there is no other order
     orders = [graph.nodes, list(_least_growth_first(graph)), list(_hungriest_branch_first(graph))]
-    graph.reorder(min(orders, key=lambda order: max(_profile(graph, order), default=0)))
-
-
-def _activations(node: Node) -> list[Tensor]:
-    return [tensor for tensor in dict.fromkeys(node.inputs) if not isinstance(tensor, Constant)]
-
-
-def _bytes(tensors: Sequence[Tensor]) -> int:
-    return sum(tensor.nbytes for tensor in tensors)
-
-
-def _profile(graph: Graph, order: Sequence[Node]) -> list[int]:
-    last_use = dict.fromkeys(graph.inputs, 0)
-    for step, node in enumerate(order):
-        last_use.update(dict.fromkeys([*_activations(node), *node.outputs], step))
-    freed = [0] * (len(order) + 1)
-    kept = set(graph.outputs)
-    for tensor, step in last_use.items():
-        if tensor not in kept and not tensor.is_variable:
-            freed[step] += tensor.nbytes
-    live = _bytes(graph.inputs) + _bytes([tensor for tensor in last_use if tensor.is_variable])
-    profile = []
-    for step, node in enumerate(order):
-        live += _bytes(node.outputs)
-        profile.append(live)
-        live -= freed[step]
-    return profile
+    graph.reorder(min(orders, key=lambda order: max(memory_profile(graph, order), default=0)))
 
 
 def _least_growth_first(graph: Graph) -> Iterator[Node]:
     """Of the nodes that can run, always the one that leaves the least memory in use."""
     nodes, kept = graph.nodes, set(graph.outputs)
     position = {node: index for index, node in enumerate(nodes)}
-    unread = Counter(tensor for node in nodes for tensor in _activations(node))
-    missing = {node: sum(graph.producer(tensor) is not None for tensor in _activations(node)) for node in nodes}
-    growth = {node: _bytes(node.outputs) for node in nodes}
+    unread = Counter(tensor for node in nodes for tensor in activations(node))
+    missing = {node: sum(graph.producer(tensor) is not None for tensor in activations(node)) for node in nodes}
+    growth = {node: total_bytes(node.outputs) for node in nodes}
     ready: list[tuple[int, int]] = []
 
     def offer(node: Node) -> None:
@@ -80,7 +53,7 @@ def _least_growth_first(graph: Graph) -> Iterator[Node]:
         if missing.pop(node, None) is None:
             continue  # it was offered again at a lower cost, and has run
         yield node
-        for tensor in _activations(node):
+        for tensor in activations(node):
             unread[tensor] -= 1
             credit_last_reader(tensor)
         for tensor in node.outputs:
@@ -95,11 +68,13 @@ def _hungriest_branch_first(graph: Graph) -> Iterator[Node]:
     branches: dict[Node, list[Node]] = {}
 
     def hungriest_first(nodes: Sequence[Node | None]) -> list[Node]:
-        return sorted(filter(None, dict.fromkeys(nodes)), key=lambda node: _bytes(node.outputs) - peak[node])
+        return sorted(filter(None, dict.fromkeys(nodes)), key=lambda node: total_bytes(node.outputs) - peak[node])
 
     for node in graph.nodes:
         branches[node] = hungriest_first([graph.producer(tensor) for tensor in node.inputs])
-        peak[node] = max([_bytes([*_activations(node), *node.outputs]), *(peak[branch] for branch in branches[node])])
+        peak[node] = max(
+            [total_bytes([*activations(node), *node.outputs]), *(peak[branch] for branch in branches[node])]
+        )
     ends = [node for node in graph.nodes if not any(graph.first_reader(tensor) for tensor in node.outputs)]
     pending = [(node, False) for node in reversed(hungriest_first(ends))]
     while pending:
