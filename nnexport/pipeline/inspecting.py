@@ -18,7 +18,7 @@ def inspect_file(source: Source) -> Facts:
     """A .tflite is described as it is stored, and any other model as its float export would be."""
     facts = Facts("inspect", source=source.name)
     if source.path and source.is_stored_file:
-        graph, size = _stored_graph(source.path)
+        graph, size, versions = _stored_graph(source.path)
     else:
         loaded = source.load()
         notes = ["the figures below are those of a float export"]
@@ -31,13 +31,15 @@ def inspect_file(source: Source) -> Facts:
         graph = source.lower(loaded)
         prepare_float(graph)
         facts, size = facts._replace(notes=tuple(notes)), flatbuffer.write(graph).size
+        versions = {}
     runs_on_micro = not any(node.op.unsupported(node, Target.MICRO, node.dtype) for node in graph.nodes)
-    return facts._replace(file=describe(graph, size, estimate_arena(graph) if runs_on_micro else None))
+    return facts._replace(file=describe(graph, size, estimate_arena(graph) if runs_on_micro else None, versions))
 
 
-def _stored_graph(path: Path) -> tuple[Graph, int]:
+def _stored_graph(path: Path) -> tuple[Graph, int, dict[str, int]]:
     with reading(path):
         data = path.read_bytes()
-        graph = flatbuffer.with_static_shapes(flatbuffer.read_contents(data).subgraphs[0]).graph
+        stored = flatbuffer.read_contents(data).subgraphs[0]
+        graph = flatbuffer.with_static_shapes(stored).graph
         require_sound_shapes(graph)
-    return graph, len(data)
+    return graph, len(data), {node.name: version for node, version in stored.versions.items()}

@@ -1,15 +1,18 @@
 """Reads a report's facts off a graph."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from nnexport import ops
 from nnexport.graph import Constant, Graph, Node, Tensor
-from nnexport.passes import memory_profile
+from nnexport.graph.memory import memory_profile
 from nnexport.report.facts import Arena, FileFacts, OpFacts, OpKind, Port
 
 
-def describe(graph: Graph, size: int, arena: Arena | None = None) -> FileFacts:
-    """The facts of the file of `size` bytes that holds `graph`."""
+def describe(
+    graph: Graph, size: int, arena: Arena | None = None, versions: Mapping[str, int] | None = None
+) -> FileFacts:
+    """The facts of the file of `size` bytes that holds `graph`. `versions` are those that it states, by node name."""
     positions = {tensor: index for index, tensor in enumerate(graph.inputs)}
     counted: set[Tensor] = set()  # shared weights belong to their first reader
     rows = []
@@ -21,7 +24,7 @@ def describe(graph: Graph, size: int, arena: Arena | None = None) -> FileFacts:
                 name=node.name,
                 layers=node.layers,
                 code=node.op.code,
-                version=node.op.version(node),
+                version=(versions or {}).get(node.name) or node.op.version(node),
                 dtype=str(node.output.dtype if isinstance(node.op, ops.Quantize) else node.dtype),
                 weights=_weight_type(graph, node),
                 shapes=tuple(tensor.shape for tensor in node.outputs),

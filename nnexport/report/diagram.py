@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 ROW = 20
-_ROWS_A_COLUMN = (12, 32)  # the fewest worth a column, and the most
+_ROWS_A_COLUMN = (3, 42)  # the fewest worth a column, and the most
 _COLUMNS_ACROSS = 3
 _LANES = 8  # further branches share the last lane
-_LANE = 11
+_LANE = 14
 _MARGIN = 10
 
 
@@ -24,7 +24,7 @@ class Column(NamedTuple):
     dots: list[Dot]
     path: str  # the edges, as SVG path data
     height: int
-    text_x: int
+    width: int
 
 
 def lay_out(sources: Sequence[Sequence[int]]) -> list[Column]:
@@ -45,7 +45,7 @@ def lay_out(sources: Sequence[Sequence[int]]) -> list[Column]:
     fewest, most = _ROWS_A_COLUMN
     bands = -(-len(sources) // (most * _COLUMNS_ACROSS))
     height = max(fewest, -(-len(sources) // max(1, bands * _COLUMNS_ACROSS)))
-    text_x = _x(max(lanes, default=0)) + 13
+    width = _x(max(lanes, default=0)) + _LANE
     columns = []
     for first in range(0, len(sources), height):
         rows = range(first, min(first + height, len(sources)))
@@ -57,7 +57,7 @@ def lay_out(sources: Sequence[Sequence[int]]) -> list[Column]:
             for offset, arriving in enumerate(edges[first : first + height + 1])
             for above, to in sorted(arriving)
         )
-        columns.append(Column(dots, path, len(rows) * ROW, text_x))
+        columns.append(Column(dots, path, len(rows) * ROW, width))
     return columns
 
 

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from nnexport.errors import counted
 from nnexport.report import diagram, words
 from nnexport.report.axes import Axis
 from nnexport.report.facts import Facts, FileFacts, OpFacts
 from nnexport.report.templates import render
-from nnexport.report.text import metric_rows, verified
 
 if TYPE_CHECKING:
     from nnexport.evaluation import LayerError
@@ -23,10 +23,6 @@ class Row(NamedTuple):
     dtype: str
     op: OpFacts | None = None
     error: "LayerError | None" = None
-
-    @property
-    def band(self) -> str:
-        return "none" if self.error is None else str(sum(self.error.own_sqnr_db < limit for limit in BANDS))
 
 
 class Figure(NamedTuple):
@@ -51,14 +47,20 @@ def as_page(facts: Facts) -> str:
         rows=rows,
         columns=diagram.lay_out(sources),
         errors=errors,
+        band=_band,
         bands=BANDS,
         best_shown=_BEST_SHOWN,
-        metrics=metric_rows(facts.accuracy) if facts.accuracy else [],
-        verified=verified(facts.verification, facts.target) if facts.verification else "",
+        metrics=words.metric_rows(facts.accuracy) if facts.accuracy else [],
+        verified=words.verified(facts.verification, facts.target) if facts.verification else "",
         Axis=Axis,
+        counted=counted,
         words=words,
     )
     return page.encode(errors="backslashreplace").decode()  # a file name need not be valid Unicode
+
+
+def _band(error: "LayerError | None") -> str:
+    return "none" if error is None else str(sum(error.own_sqnr_db < limit for limit in BANDS))
 
 
 def _rows(facts: Facts, file: FileFacts) -> list[Row]:
@@ -75,7 +77,7 @@ def _verdict(facts: Facts) -> tuple[str, str]:
     statuses = {check.status for check in facts.checks}
     if "forced" in statuses:
         return "bad", "Failed the accuracy gate; written by --force"
-    warnings = f", with {words.counted(len(facts.warnings), 'warning')}" if facts.warnings else ""
+    warnings = f", with {counted(len(facts.warnings), 'warning')}" if facts.warnings else ""
     if facts.command == "evaluate":
         return "doubtful" if warnings else "plain", f"Compared{warnings}"
     if "skipped" in statuses:
@@ -92,7 +94,7 @@ def _figures(facts: Facts) -> list[Figure]:
         figures.append(Figure("Signal to noise", words.decibels(worst.sqnr_db), basis))
         if shares := [output.top1 for output in outputs if output.class_scores and output.top1]:
             least = min(shares)
-            span = f"{least.low:.0%} to {least.high:.0%}, {words.counted(facts.accuracy.records, 'record')}"
+            span = f"{100 * least.low:.0f}-{least.high:.0%}, {counted(facts.accuracy.records, 'record')}"
             figures.append(Figure("Top-1 agreement", f"{least.value:.1%}", span))
     if file := facts.file:
         figures += [
@@ -102,7 +104,7 @@ def _figures(facts: Facts) -> list[Figure]:
                 words.size(file.peak_bytes),
                 f"at {words.name(file.peak_op)}" if file.peak_op else "",
             ),
-            Figure("Multiply-accumulates", words.amount(file.macs), words.counted(len(file.ops), "op")),
+            Figure("Multiply-accumulates", words.amount(file.macs), counted(len(file.ops), "op")),
         ]
         if file.arena:
             how = "measured" if file.arena.measured else "estimated"

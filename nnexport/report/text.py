@@ -1,23 +1,25 @@
 """The facts for a terminal. An export's summary fits one screen, whatever the model."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from shutil import get_terminal_size
 from textwrap import wrap
 from typing import TYPE_CHECKING
 
-from nnexport.errors import listing
+from nnexport.errors import counted, listing
 from nnexport.report import words
-from nnexport.report.facts import Facts, FileFacts, Verification
+from nnexport.report.facts import Facts, FileFacts
 
 if TYPE_CHECKING:
-    from nnexport.evaluation import Comparison, LayerError, OutputComparison
+    from nnexport.evaluation import LayerError, OutputComparison
 
 Line = tuple[str, str]  # a label and its text
 
-_WIDTH = 108
+_WIDTHS = (60, 120)  # of the narrowest and the widest summary
 _INDENT = 12
 _SHOWN = 3  # inputs, outputs and notes in a summary
 _SHOWN_KINDS = 10
 _SHOWN_LAYERS = 5
+_LONGEST_NAME = 48
 
 
 def as_text(facts: Facts) -> str:
@@ -26,13 +28,19 @@ def as_text(facts: Facts) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: int, widest: int | None = None) -> str:
-    """The first `left` columns are words, and the rest are figures. The last one wraps at `widest`."""
-    from tabulate import tabulate
+    """The first `left` columns are words, and the rest are figures. The last one wraps at `widest`.
 
-    cells = [[words.printable(cell) for cell in row] for row in rows]
-    alignment = ["left" if column < left else "right" for column in range(len(headers))]
-    widths = [None] * (len(headers) - 1) + [widest] if widest else None
-    return tabulate(cells, headers, disable_numparse=True, colalign=alignment, maxcolwidths=widths) if cells else ""
+    Laid out here because importing a table library takes a tenth of a whole command's time.
+    """
+    lines = [list(headers)]
+    for row in rows:
+        *cells, last = map(words.printable, row)
+        first, *further = (widest and wrap(last, widest)) or [last]
+        lines += [[*cells, first], *([*[""] * len(cells), part] for part in further)]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    formats = "  ".join(f"{{:{'<' if column < left else '>'}{width}}}" for column, width in enumerate(widths))
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(formats.format(*line).rstrip() for line in lines) if len(lines) > 2 else ""
 
 
 def _export(facts: Facts) -> Iterator[str]:
@@ -41,7 +49,8 @@ def _export(facts: Facts) -> Iterator[str]:
     if facts.file:
         lines += _file_lines(facts.file, _SHOWN, _SHOWN_KINDS)
     if facts.verification:
-        lines.append(("verified", verified(facts.verification, facts.target)))
+        lines.append(("verified", words.verified(facts.verification, facts.target)))
+        lines += _cut([("", words.finding(found)) for found in facts.verification.unchecked], _SHOWN)
     for check in facts.checks:
         prefix = f"{check.status.upper()}: " if check.status in ("forced", "inconclusive") else ""
         lines.append((check.name, prefix + check.detail))
@@ -49,31 +58,28 @@ def _export(facts: Facts) -> Iterator[str]:
         lines += _cut([("", _output_line(output)) for output in facts.accuracy.outputs], _SHOWN)
     if search := facts.search:
         aim = "" if search.target_error is None else f" for a target error of {search.target_error:.3g}"
-        lines.append(("search", words.counted(len(search.trials), "trial") + aim))
+        lines.append(("search", counted(len(search.trials), "trial") + aim))
     yield _labelled(lines + _cut([("note", note) for note in facts.notes], _SHOWN + 1))
-    yield _layer_errors(facts.layer_errors[:_SHOWN_LAYERS])
+    worst = facts.layer_errors[:_SHOWN_LAYERS]
+    yield _layer_errors([row._replace(layer=words.name(row.layer, _LONGEST_NAME)) for row in worst])
 
 
 def _verify(facts: Facts) -> Iterator[str]:
     assert facts.verification
     kinds = (("fault", facts.verification.faults), ("unchecked", facts.verification.unchecked))
-    lines = [
-        f"{kind}: '{found.op}' ({found.code}): {found.message}" if found.code else f"{kind}: {found.message}"
-        for kind, findings in kinds
-        for found in findings
-    ]
+    lines = [f"{kind}: {words.finding(found)}" for kind, findings in kinds for found in findings]
     expected = f", as {facts.scheme}" if facts.scheme else ""
-    lines.append(f"{facts.source}: {verified(facts.verification, facts.target)}{expected}")
+    lines.append(f"{facts.source}: {words.verified(facts.verification, facts.target)}{expected}")
     yield "\n".join(map(words.printable, lines))
 
 
 def _evaluate(facts: Facts) -> Iterator[str]:
     assert facts.accuracy
-    basis = f"{words.counted(facts.accuracy.records, 'record')} ({facts.accuracy.kernels}); ranges are 95% intervals"
+    basis = f"{counted(facts.accuracy.records, 'record')} ({facts.accuracy.kernels}); ranges are 95% intervals"
     lines = [("reference", str(facts.reference)), ("candidate", str(facts.source)), ("measured", basis)]
     yield _labelled(lines + [("wrote", path) for path in facts.written])
     names = [words.printable(output.name) for output in facts.accuracy.outputs]
-    yield table(["output", *names], metric_rows(facts.accuracy), left=1)
+    yield table(["output", *names], words.metric_rows(facts.accuracy), left=1)
     yield _layer_errors(facts.layer_errors)
 
 
@@ -89,36 +95,10 @@ def _inspect(facts: Facts) -> Iterator[str]:
     yield _labelled([("note", note) for note in facts.notes] + _file_lines(facts.file, None, None))
 
 
-def verified(verification: Verification, target: str | None) -> str:
-    ops, unchecked = words.counted(verification.ops, "op"), len(verification.unchecked)
-    faults = words.counted(len(verification.faults), "fault") if verification.faults else "no fault"
-    return f"{faults} in {ops} for {target}" + (f", but {unchecked} could not be checked" if unchecked else "")
-
-
-def metric_rows(comparison: "Comparison") -> list[list[str]]:
-    """A row for each metric that some output has: its name, then its value for each output."""
-    outputs = comparison.outputs
-    rows = [
-        [label, *(words.number(getattr(output, label.lower())) for output in outputs)]
-        for label in ("MAE", "MSE", "MAPE", "MPEIR")
-    ]
-    rows.append(["SQNR", *(words.decibels(output.sqnr_db) for output in outputs)])
-    rows.append(["cosine", *("not finite" if o.cosine is None else f"{o.cosine:.6f}" for o in outputs)])
-    for label, key in (
-        ("top-1 agreement", "top1"),
-        ("top-5 agreement", "top5"),
-        ("reference accuracy", "reference_accuracy"),
-        ("candidate accuracy", "candidate_accuracy"),
-    ):
-        if any(shares := [getattr(output, key) for output in outputs]):
-            rows.append([label, *(words.share(part) if part else "" for part in shares)])
-    return rows
-
-
 def _file_lines(file: FileFacts, most_ports: int | None, most_kinds: int | None) -> list[Line]:
     kinds = (f"{kind.uses} {kind.code} v{kind.version}" for kind in file.operators)
     memory = f"{words.size(file.peak_bytes)} of activations at most" + (
-        f", at '{words.name(file.peak_op)}'" if file.peak_op else ""
+        f", at '{words.name(file.peak_op, _LONGEST_NAME)}'" if file.peak_op else ""
     )
     if file.arena:
         memory += f"; Micro arena {file.arena.bytes:,} bytes ({'measured' if file.arena.measured else 'estimated'})"
@@ -162,10 +142,10 @@ def _cut(lines: list[Line], most: int | None) -> list[Line]:
 
 
 def _labelled(lines: Iterable[Line]) -> str:
+    least, most = _WIDTHS
+    width = min(max(get_terminal_size((most, 0)).columns, least), most) - _INDENT
     return "\n".join(
         f"{'' if index else label:<{_INDENT}}{part}"
         for label, text in lines
-        for index, part in enumerate(
-            wrap(words.printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
-        )
+        for index, part in enumerate(wrap(words.printable(text), width, break_long_words=False, break_on_hyphens=False))
     )

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from nnexport.report.facts import Port
+from nnexport.errors import counted
+from nnexport.report.facts import Finding, Port, Verification
 
 if TYPE_CHECKING:
-    from nnexport.evaluation import Share
+    from nnexport.evaluation import Comparison, Share
 
 _EXACT = 200  # the evaluator's ceiling, in decibels
 
@@ -22,10 +23,6 @@ def amount(count: int) -> str:
         if count >= unit:
             return f"{count / unit:.3g} {name}"
     return f"{count:,}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def decibels(ratio: float) -> str:
@@ -51,10 +48,41 @@ def port(tensor: Port) -> str:
     return text if tensor.scale is None else f"{text}, scale {tensor.scale:.6g}, zero point {tensor.zero_point}"
 
 
-def name(layer: str) -> str:
-    """TensorFlow's converter joins the names of all that it fuses with `;`. The short form is a glob for --set."""
+def finding(found: Finding) -> str:
+    return f"'{name(found.op)}' ({found.code}): {found.message}" if found.code else found.message
+
+
+def verified(verification: Verification, target: str | None) -> str:
+    ops, unchecked = counted(verification.ops, "op"), len(verification.unchecked)
+    faults = counted(len(verification.faults), "fault") if verification.faults else "no fault"
+    return f"{faults} in {ops} for {target}" + (f", but {unchecked} could not be checked" if unchecked else "")
+
+
+def metric_rows(comparison: "Comparison") -> list[list[str]]:
+    """A row for each metric that some output has: its name, then its value for each output."""
+    outputs = comparison.outputs
+    rows = [
+        [label, *(number(getattr(output, label.lower())) for output in outputs)]
+        for label in ("MAE", "MSE", "MAPE", "MPEIR")
+    ]
+    rows.append(["SQNR", *(decibels(output.sqnr_db) for output in outputs)])
+    rows.append(["cosine", *("not finite" if o.cosine is None else f"{o.cosine:.6f}" for o in outputs)])
+    for label, key in (
+        ("top-1 agreement", "top1"),
+        ("top-5 agreement", "top5"),
+        ("reference accuracy", "reference_accuracy"),
+        ("candidate accuracy", "candidate_accuracy"),
+    ):
+        if any(shares := [getattr(output, key) for output in outputs]):
+            rows.append([label, *(share(part) if part else "" for part in shares)])
+    return rows
+
+
+def name(layer: str, longest: int | None = None) -> str:
+    """TensorFlow's converter joins the names of all that it fuses with `;`. Each short form is a glob for --set."""
     first, _, rest = layer.partition(";")
-    return f"{first};*" if first and rest else layer
+    short = f"{first};*" if first and rest else layer
+    return f"*{short[1 - longest :]}" if longest and len(short) > longest else short
 
 
 def printable(text: str) -> str:

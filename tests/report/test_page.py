@@ -73,15 +73,15 @@ def test_a_browser_sorts_the_table(scratch, program):
 
 
 def test_a_skip_connection_keeps_its_own_lane():
-    [column] = diagram.lay_out([(), (0,), (1,), (0, 2), (3,)])
-    trunk, first, second, join, after = (dot.x for dot in column.dots)
+    columns = diagram.lay_out([(), (0,), (1,), (0, 2), (3,)])
+    trunk, first, second, join, after = (dot.x for column in columns for dot in column.dots)
     assert trunk == join == after != first == second
 
 
 def test_a_long_and_wide_graph_is_cut_into_columns_of_bounded_size():
     columns = diagram.lay_out([(), *[(0,)] * 498, tuple(range(1, 499))])
     assert [dot.row for column in columns for dot in column.dots] == list(range(500))
-    assert all(column.height <= 640 and column.text_x < 120 for column in columns)
+    assert all(column.height <= 840 and column.width < 130 for column in columns)
 
 
 @pytest.mark.parametrize("values", [[0.0], [3, 3], [-1.3, 47], [0, 1e-9], [1, float("inf")]])
