@@ -1,7 +1,8 @@
-"""The default search: widen ops in the order of error removed for cost, and find how many the budget takes."""
+"""The default search: widen ops in the order of error removed for cost, and find how much the budget takes."""
 
 import heapq
 from collections.abc import Iterator
+from math import inf
 from typing import NamedTuple
 
 from nnexport import ops
@@ -13,7 +14,7 @@ from nnexport.solvers.simulation import activation_errors, weight_errors
 
 _MACS_PER_CONVERTED_VALUE = 1.0
 _MOST_TRIALS = 7
-_CLOSE_ENOUGH = 0.01  # of all the cost, between the dearest plan that failed and the cheapest that passed
+_CLOSE_ENOUGH = 0.02  # of all the cost, between the dearest plan that failed and the cheapest that passed
 
 
 class _Source(NamedTuple):
@@ -31,28 +32,26 @@ class _Step(NamedTuple):
 
 
 def solve_by_sensitivity(search: Search, budget: Budget) -> Result:
-    steps = [_Step((), 0, 0), *_ranked(_sources(search))]
-    failed, passed, best = 0, len(steps), budget.wide
-    guess = _predicted(steps, budget)
-    for _ in range(_MOST_TRIALS):
-        gap = steps[min(passed, len(steps) - 1)].cost - steps[failed].cost
-        if passed - failed <= 1 or (passed < len(steps) and gap <= _CLOSE_ENOUGH * steps[-1].cost):
-            break
-        count = min(max(guess, failed + 1), passed - 1)
-        result = search.attempt(search.widened(node for step in steps[: count + 1] for node in step.nodes))
+    """Bisects the cost that the ranking may spend, starting from where it should just meet the budget."""
+    sources = _sources(search)
+    ranking = [_Step((), 0, 0), *_ranked(sources, inf)]
+    too_little, enough, best = 0.0, ranking[-1].cost, budget.wide
+    allowed = _predicted_cost(ranking, budget)
+    while enough - too_little > _CLOSE_ENOUGH * ranking[-1].cost and len(search.trials) < _MOST_TRIALS:
+        result = search.attempt(search.widened(node for step in _ranked(sources, allowed) for node in step.nodes))
         if budget.is_met(result):
-            passed, best = count, result
+            enough, best = allowed, min(result, best, key=lambda found: found.cost)
         else:
-            failed = count
-        guess = (failed + passed) // 2
+            too_little = allowed
+        allowed = (too_little + enough) / 2
     return best
 
 
-def _predicted(steps: list[_Step], budget: Budget) -> int:
-    """How many steps should reach the target, if errors add up as squares."""
+def _predicted_cost(ranking: list[_Step], budget: Budget) -> float:
+    """If errors add up as squares."""
     narrow, wide, target = budget.narrow.error, budget.wide.error, budget.target_error
-    share = (narrow**2 - target**2) / (narrow**2 - wide**2) if target is not None and narrow > wide else 0.75
-    return next((count for count, step in enumerate(steps) if step.removed >= share * steps[-1].removed), len(steps))
+    share = (narrow**2 - target**2) / (narrow**2 - wide**2) if target is not None and narrow > wide >= 0 else 0.75
+    return next(step.cost for step in ranking if step.removed >= min(share, 1) * ranking[-1].removed)
 
 
 def _sources(search: Search) -> list[_Source]:
@@ -71,8 +70,11 @@ def _sources(search: Search) -> list[_Source]:
     return sources
 
 
-def _ranked(sources: list[_Source]) -> Iterator[_Step]:
-    """Greedily: a step gains every source that it completes, and pays for the conversions that it adds."""
+def _ranked(sources: list[_Source], allowed: float) -> Iterator[_Step]:
+    """Greedily: a step gains every source that it completes, and pays for the conversions that it adds.
+
+    A step that would pass the `allowed` cost is left out, so that cheaper ones can use up the rest.
+    """
     wide: set[Node] = set()
     by_node: dict[Node, list[int]] = {}
     for index, source in enumerate(sources):
@@ -100,7 +102,8 @@ def _ranked(sources: list[_Source]) -> Iterator[_Step]:
     while queue:
         priority, index = heapq.heappop(queue)
         current, step = appraise(index)
-        if step.nodes and current == priority:  # otherwise a newer entry stands for it
+        is_newest = current == priority
+        if step.nodes and is_newest and total.cost + step.cost <= allowed:
             wide.update(step.nodes)
             total = _Step(step.nodes, total.cost + step.cost, total.removed + step.removed)
             yield total
