@@ -11,6 +11,7 @@ LEAST_RESCALE = 2.0**-32  # the builtin kernels take anything smaller for zero
 
 # A 64-bit sum is multiplied by a 16-bit factor, which must not overflow either.
 SUM_LIMITS = {DType.INT32: 2.0**31, DType.INT64: 2.0**47}
+MOST_NPU_BIAS = 2.0**39  # the Ethos-U stores a bias in 40 bits, and Vela leaves an op with a larger one on the CPU
 
 
 def largest_sums(rows: Array, bias: Array, dtype: DType, parameters: Quantization) -> Array:

@@ -29,6 +29,10 @@ def weighted_faults(graph: Graph, op: ops.WeightedOp, node: Node, target: Target
         is_strict = target is Target.LITERT and node.dtype is DType.INT8 and not isinstance(op, ops.FullyConnected)
         if is_strict and not faults and bias.quantization and bias.quantization.per_channel != stored.per_channel:
             faults.append((WRONG, "only one of weights and bias has a scale for each channel, which XNNPACK refuses"))
+    if target is Target.ETHOS_U and isinstance(bias, Constant):
+        wide = np.abs(bias.data.reshape(-1).astype(np.float64)) >= accumulator.MOST_NPU_BIAS
+        if wide.any():
+            faults.append((WRONG, f"the bias does not fit the NPU's 40 bits {_channels(wide)}"))
     return [*faults, *_factor_faults(node, target, factors), *_sum_faults(op, node, target, before, factors)]
 
 

@@ -10,7 +10,17 @@ from nnexport import flatbuffer, ops
 from nnexport.graph import DType, Node, Quantization, Target
 from nnexport.verification import Severity, verify
 from tests.ops.cases import CASES, Input, case, conv, depthwise, weights
-from tests.ops.kernels import KERNELS, Trial, exact_results, run_all, side_by_side, steps_off, stored, typed
+from tests.ops.kernels import (
+    KERNELS,
+    Trial,
+    exact_results,
+    left_on_cpu,
+    run_all,
+    side_by_side,
+    steps_off,
+    stored,
+    typed,
+)
 
 WEIGHTED = [one for one in CASES if isinstance(one.op, ops.WeightedOp) and one.graph().inputs[0].size < 1000]
 WEIGHTED += [
@@ -111,3 +121,12 @@ def test_a_bias_of_another_granularity_than_the_weights_is_a_fault_where_xnnpack
     assert verify(data, target="micro").passed
     with pytest.raises(RuntimeError, match="failed to delegate"):
         Interpreter(model_content=data).allocate_tensors()
+
+
+@pytest.mark.parametrize(("value", "fits"), [(2**39 - 2**10, True), (2**41, False)])
+def test_a_bias_that_vela_leaves_on_the_cpu_is_a_fault_for_ethos_u(tmp_path, value, fits):
+    trial = with_weights(WEIGHTED[0], DType.INT16, DType.INT8, per_channel=True)
+    bias = trial.node.inputs[2]
+    trial.node.inputs[2] = replace(bias, data=np.full_like(bias.data, value))
+    data = flatbuffer.write(side_by_side([trial])[0]).to_bytes()
+    assert (left_on_cpu(data, tmp_path) == []) is verify(data, target="ethos-u").passed is fits
