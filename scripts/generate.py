@@ -8,6 +8,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from nnexport import evaluation, limits, ops
 from nnexport.cli.props import HEADERS, key_rows, subject_schema, subjects
+from nnexport.formats.keras.converters import layer_kinds
 from nnexport.graph import DType, Fixed, Op, Rescaling, Shared, Target, Weighted
 from nnexport.layers import NodeProps, WeightedProps, layer_types
 from nnexport.properties import fields
@@ -24,12 +25,13 @@ def generated() -> dict[str, str]:
     """The text of each file, by its path in the project."""
     schemas = {"layers": layers_schema(), "quantization": config_schema(), "report": report_schema()}
     pages = {"layers": layers_page(), "ops": ops_page(), "schemes": schemes_page()}
+    tables = {"docs/limits.md": limits_table(), "docs/keras.md": keras_table()}
     return {
         **{
             f"schemas/{name}.schema.json": json.dumps(DIALECT | body, indent=2) + "\n" for name, body in schemas.items()
         },
         **{f"docs/{name}.md": "\n\n".join([NOTICE, *blocks]) + "\n" for name, blocks in pages.items()},
-        "docs/limits.md": limits_page((ROOT / "docs/limits.md").read_text(encoding="utf-8")),
+        **{path: with_table(path, rows) for path, rows in tables.items()},
     }
 
 
@@ -139,10 +141,22 @@ def scale_rule(op: type[Op]) -> str:
     return "no rule"
 
 
-def limits_page(text: str) -> str:
-    """The page is written by hand, except for the table that follows the notice."""
+def with_table(path: str, rows: str) -> str:
+    """A page that is written by hand, except for the table that follows the notice."""
+    text = (ROOT / path).read_text(encoding="utf-8")
+    return re.sub(rf"{NOTICE}\n\n(\|.*\n)+", lambda _: f"{NOTICE}\n\n{rows}\n", text)
+
+
+def limits_table() -> str:
     rows = [[limit.what, f"{limit.most:,}"] for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
-    return re.sub(rf"{NOTICE}\n\n(\|.*\n)+", lambda _: f"{NOTICE}\n\n{table(['what', 'at most'], rows)}\n", text)
+    return table(["what", "at most"], rows)
+
+
+def keras_table() -> str:
+    """TimeDistributed has no converter, since it is read as a setting of the layer within it."""
+    kinds = layer_kinds() | {"wrappers": ["TimeDistributed"]}
+    rows = [[group, ", ".join(sorted(filter(str.isidentifier, names)))] for group, names in kinds.items()]
+    return table(["kind", "Keras layers"], rows)
 
 
 def key_table(props: Any) -> str:

@@ -31,9 +31,10 @@ def open_archive(stream: io.BufferedReader) -> Iterator[Saved]:
         except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, ValueError) as error:
             raise FormatError(f"is a damaged archive ({str(error)[:120]})", fix=SAVE_AGAIN) from None
         with interpreting():
-            major = major_version(parse_json(metadata)["keras_version"])
+            release = str(parse_json(metadata)["keras_version"])
+        major = major_version(release)
         model = parse_model(parse_json(config), major)
-        yield Saved(model, major, ArchiveWeights(stack.enter_context(closing(Hdf5(weights))), model, major).of)
+        yield Saved(model, major, ArchiveWeights(stack.enter_context(closing(Hdf5(weights))), model, release).of)
 
 
 def _unpack(stream: io.BufferedReader, stack: ExitStack) -> tuple[bytes, bytes, Any]:

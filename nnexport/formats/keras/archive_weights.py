@@ -3,15 +3,19 @@
 import re
 from collections import Counter
 
-from nnexport.formats.keras.converters import by_owner, wrong_weights
+from nnexport.errors import FormatError
+from nnexport.formats.keras.converters import by_owner, variables_of, wrong_weights
 from nnexport.formats.keras.hdf5 import Hdf5
 from nnexport.formats.keras.network import Spec
+from nnexport.formats.keras.settings import interpreting
 from nnexport.graph import Array
 
 
 class ArchiveWeights:
-    def __init__(self, file: Hdf5, model: Spec, major: int) -> None:
-        self._file, self._major = file, major
+    def __init__(self, file: Hdf5, model: Spec, release: str) -> None:
+        self._file = file
+        self._counts_twice = release.startswith(("2.11.", "2.12.", "2.13."))  # each layer that has weights
+        self._leaves_gaps = self._counts_twice or release.startswith("3")  # in the numbers, for a shared layer
         self._folders: dict[Spec, str] = {}
         self._first_uses: dict[tuple[str, str], Spec] = {}  # by class and name
         self._arrays: dict[str, Array] = {}
@@ -19,7 +23,8 @@ class ArchiveWeights:
         self._slash = "\\" if any("\\" in name for name in top) else "/"  # Keras 2 on Windows
         old = "_layer_checkpoint_dependencies"
         self._container = old if any(name.startswith(old) for name in top) else "layers"
-        self._locate(model, "")
+        with interpreting():
+            self._locate(model, "")
 
     def _join(self, *parts: str) -> str:
         return self._slash.join(filter(None, parts))
@@ -28,7 +33,7 @@ class ArchiveWeights:
         """A layer that several models share is stored once, where Keras first meets it."""
         assert model.network
         stems = [_stem(layer) for layer in model.network.layers]
-        left, numbers = Counter(stems), Counter[str]()
+        left, numbers, taken_as_shared = Counter(stems), Counter[str](), set[str]()
 
         def path(stem: str, number: int) -> str:
             return self._join(folder, self._container, f"{stem}_{number}" if number else stem)
@@ -36,13 +41,20 @@ class ArchiveWeights:
         for layer, stem in zip(model.network.layers, stems):
             left[stem] -= 1
             own, first = path(stem, numbers[stem]), self._first_uses.setdefault((stem, layer.name), layer)
-            # Keras 3 leaves a gap in the numbers for a shared layer. Keras 2 does not, so its last number is missing.
-            probe = own if self._major == 3 else path(stem, numbers[stem] + left[stem])
-            if first is not layer and probe not in self._file and _alike(first, layer):
-                self._folders.update((leaf, self._folders[same]) for leaf, same in zip(_leaves(layer), _leaves(first)))
-                numbers[stem] += self._major == 3
-                continue
-            numbers[stem] += 1
+            step = 2 if self._counts_twice and any(map(variables_of, _leaves(layer))) else 1
+            if first is not layer and _alike(first, layer):
+                # Without gaps, all that shows of a shared layer is that the last number is missing.
+                if (own if self._leaves_gaps else path(stem, numbers[stem] + left[stem])) not in self._file:
+                    folders = zip(_leaves(layer), _leaves(first))
+                    self._folders.update((leaf, self._folders[same]) for leaf, same in folders)
+                    numbers[stem] += step * self._leaves_gaps
+                    taken_as_shared.add(stem)
+                    continue
+                if stem in taken_as_shared and not self._leaves_gaps:
+                    raise FormatError(
+                        f"does not say which layers of '{model.name}' are shared", fix="give all layers unique names"
+                    )
+            numbers[stem] += step
             self._folders[layer] = self._join(own, "layer" * layer.distributed)
             if layer.network:
                 self._locate(layer, self._folders[layer])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nnexport.errors import FormatError, NotSupportedError
 from nnexport.formats.keras.converters import converter_of, variables_of, wrong_weights
 from nnexport.formats.keras.hdf5 import Hdf5
+from nnexport.formats.keras.heaps import has_endless_heap
 from nnexport.formats.keras.network import Saved, Spec, major_version
 from nnexport.formats.keras.parsing import parse_model
 from nnexport.formats.keras.settings import SAVE_AGAIN, parse_json
@@ -22,6 +23,8 @@ _PARTS = ("query", "key", "value", "output", "forward", "backward")  # of attent
 @contextmanager
 def open_legacy(path: Path) -> Iterator[Saved]:
     with closing(Hdf5(path)) as file:
+        if has_endless_heap(path):
+            raise FormatError("is damaged where it keeps its texts", fix=SAVE_AGAIN)
         config, version = file.texts("", "model_config"), file.texts("", "keras_version")
         if not config:
             raise FormatError("holds no model, at most its weights", fix="use model.save rather than save_weights")

@@ -1,0 +1,59 @@
+"""Whole networks: those of keras.applications with random weights, and the trained ones of the corpus."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+import tf_keras
+from ai_edge_litert.interpreter import Interpreter
+
+import nnexport
+from tests.formats.keras.helpers import assert_close, predict, run, save, scrambled
+
+NAMES = ["MobileNet", "MobileNetV2", "MobileNetV3Small", "EfficientNetB0", "EfficientNetV2B0", "ResNet50"]
+NAMES += ["DenseNet121", "InceptionV3", "Xception", "ConvNeXtTiny"]
+OWN_CODE_IN_KERAS_2 = ["MobileNetV3Small", "EfficientNetB0"]  # they hold TFOpLambda nodes or preprocessing
+CONVERTER_OPS = {
+    "resnet8_cifar10": 16,
+    "vww_mobilenetv1": 31,
+    "streaming_wakeword": 11,
+    "ad_autoencoder": 10,
+    "mobilenetv3_small_imagenet": 116,
+}
+
+
+@pytest.mark.parametrize(
+    ("k", "name", "suffix"),
+    [pytest.param(keras, name, (".keras", ".h5")[index % 2], id=name) for index, name in enumerate(NAMES)]
+    + [pytest.param(tf_keras, name, ".h5", id=f"{name}-keras2") for name in OWN_CODE_IN_KERAS_2],
+)
+def test_an_application_matches_keras(k, name, suffix, tmp_path):
+    shape = (75, 83, 3) if "ception" in name else (40, 56, 3)
+    model = getattr(k.applications, name)(weights=None, input_shape=shape, classes=10, classifier_activation=None)
+    random = np.random.default_rng(0)
+    x = (random.uniform(0, 128, (8, *shape)) + random.uniform(0, 128, (8, 1, 1, 3))).astype(np.float32)
+    # With the statistics of these very records, their differences neither fade nor explode on the way.
+    for layer in scrambled(model).layers:
+        if isinstance(layer, k.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(x, training=True)
+    path = save(model, tmp_path, suffix)
+    assert_close(run(nnexport.export(path, batch=2, check=False).data, [x[:2]]), predict(model, [x[:2]]), 1e-3)
+    path.unlink()
+
+
+@pytest.mark.parametrize("name", CONVERTER_OPS)
+def test_a_trained_model_matches_keras_in_no_more_ops_than_the_converter(corpus, name):
+    folder = corpus / "models" / name
+    meta = json.loads((folder / "meta.json").read_text())
+    x = np.load(folder / "calib.npz")["x"][::11][:4]
+    x = (x.astype(np.float32) * meta["scale"] + meta["offset"]).astype(np.float32)
+    model = (keras if meta["keras_major"] == 3 else tf_keras).models.load_model(folder / "model.h5", compile=False)
+    data = nnexport.export(folder / "model.h5").data
+    found = np.concatenate([run(data, [record[None]])[0] for record in x])
+    assert_close([found], predict(model, [x]))
+    interpreter = Interpreter(model_content=data)
+    codes = [op["op_name"] for op in interpreter._get_ops_details()]
+    assert len(codes) <= CONVERTER_OPS[name]
+    assert not {"TRANSPOSE", "SHAPE", "PACK"} & set(codes)

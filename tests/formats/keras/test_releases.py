@@ -1,0 +1,63 @@
+"""The ways in which earlier releases filed the weights of a .keras file."""
+
+import io
+import json
+import re
+import zipfile
+
+import h5py
+import pytest
+import tf_keras
+
+import nnexport
+from nnexport.errors import FormatError
+from tests.formats.keras.helpers import VECTOR, assert_close, build, predict, records, run, save
+
+OLD = "_layer_checkpoint_dependencies"
+
+
+def refiled(path, release, rename, dense="Dense"):
+    with zipfile.ZipFile(path) as archive:
+        config, stored = archive.read("config.json"), archive.read("model.weights.h5")
+    with h5py.File(io.BytesIO(stored)) as source, h5py.File(weights := io.BytesIO(), "w") as file:
+        source.visit(lambda name: source.copy(name, file, rename(name)) if name.endswith("vars") else None)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("metadata.json", json.dumps({"keras_version": release}))
+        archive.writestr("config.json", config.replace(b"Dense", dense.encode()))
+        archive.writestr("model.weights.h5", weights.getvalue())
+    return path
+
+
+def doubled(name):
+    return re.sub(r"(dense|sequential)_(\d)", lambda found: f"{found[1]}_{2 * int(found[2])}", name)
+
+
+@pytest.mark.parametrize(
+    ("release", "rename"),
+    [
+        ("2.13.1", lambda name: doubled(name).replace("layers", OLD)),
+        ("2.14.0", lambda name: name.replace("layers", OLD)),
+        ("2.15.0", lambda name: name.replace("/", "\\").replace("\\vars", "/vars")),  # on Windows
+    ],
+)
+def test_each_layer_gets_its_own_weights(release, rename, tmp_path):
+    def stack():
+        return tf_keras.Sequential([tf_keras.layers.Dense(6, activation="tanh") for _ in range(3)])
+
+    model = build(tf_keras, lambda x: stack()(stack()(stack()(x))), VECTOR)
+    path, x = refiled(save(model, tmp_path), release, rename), records(model)
+    assert_close(run(nnexport.export(path, batch=2).data, x), predict(model, x))
+
+
+def test_shared_layers_beside_namesakes_are_not_guessed_at(tmp_path):
+    shared = tf_keras.layers.Dense(6)
+    first, second = (tf_keras.Sequential([tf_keras.layers.Dense(6, name="own"), shared]) for _ in range(2))
+    model = build(tf_keras, lambda x: second(first(x)), VECTOR)
+    with pytest.raises(FormatError, match=r"does not say which layers .* are shared; give all layers unique names"):
+        nnexport.load(save(model, tmp_path))
+
+
+def test_a_layer_that_is_malformed_where_its_weights_are_counted(tmp_path):
+    path = refiled(save(build(tf_keras, tf_keras.layers.Dense(2), VECTOR), tmp_path), "2.13.1", str, "Bidirectional")
+    with pytest.raises(FormatError, match="lacks 'layer'"):
+        nnexport.load(path)
