@@ -12,6 +12,7 @@ from nnexport.pipeline.targeting import prepare_float
 from nnexport.report.arena import estimate_arena
 from nnexport.report.describe import describe
 from nnexport.report.facts import Facts, LayerFacts
+from nnexport.verification import verify
 
 
 def inspect_file(source: Source) -> Facts:
@@ -19,6 +20,7 @@ def inspect_file(source: Source) -> Facts:
     facts = Facts("inspect", source=source.name)
     if source.path and source.is_stored_file:
         graph, size, versions = _stored_graph(source.path)
+        is_sound = verify(source.path).passed  # the ops' own rules take their scales on trust
     else:
         loaded = source.load()
         notes = ["the figures below are those of a float export"]
@@ -31,8 +33,8 @@ def inspect_file(source: Source) -> Facts:
         graph = source.lower(loaded)
         prepare_float(graph)
         facts, size = facts._replace(notes=tuple(notes)), flatbuffer.write(graph).size
-        versions = {}
-    runs_on_micro = not any(node.op.unsupported(node, Target.MICRO, node.dtype) for node in graph.nodes)
+        versions, is_sound = {}, True
+    runs_on_micro = is_sound and not any(node.op.unsupported(node, Target.MICRO, node.dtype) for node in graph.nodes)
     return facts._replace(file=describe(graph, size, estimate_arena(graph) if runs_on_micro else None, versions))
 
 

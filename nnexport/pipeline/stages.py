@@ -213,7 +213,7 @@ STAGES: list[Callable[[Job], None]] = [
 
 def _accept(job: Job, verdict: Verdict) -> None:
     with place(job.source.name):
-        verdict.require()
+        verdict.require(job.graph)
     warn_unchecked(verdict)
     job.note(verification=findings(verdict))
 

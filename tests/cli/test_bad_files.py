@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import nnexport
+from nnexport import limits, ops
 from tests.command import ROOT, run, snapshot
-from tests.flatbuffer.samples import packed, quantized_conv, unpacked
+from tests.flatbuffer.samples import packed, quantized_conv, scaled, single, to_bytes, unpacked
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -142,6 +143,18 @@ def test_a_file_that_parses_but_makes_no_sense(line, change, words):
     change(model.subgraphs[0].tensors)
     Path("bad.tflite").write_bytes(packed(model))
     assert words in refusal(line) and words in run("verify bad.tflite", 1).error
+
+
+def test_a_file_with_an_impossible_scale_is_inspected_but_gets_no_arena():
+    x, y = (scaled(name, (1, 4), scale, -128) for name, scale in (("x", -1.0), ("y", 0.1)))
+    Path("bad.tflite").write_bytes(to_bytes(single(ops.Rsqrt(), [x], y)))
+    assert run("inspect bad.tflite --json").json["file"]["arena"] is None
+
+
+def test_too_many_layers_are_refused_before_any_is_read(monkeypatch):
+    monkeypatch.setattr(limits, "LAYERS", limits.LAYERS._replace(most=3))
+    Path("model.ini").write_text(HEAD + "[a]\n[b]\n[c]\n")
+    assert "4 layers is past the limit of 3" in refusal("export model.ini")
 
 
 def test_ctrl_c(scratch):

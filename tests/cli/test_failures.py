@@ -139,7 +139,7 @@ def test_a_closed_or_full_standard_output_gives_no_traceback():
 
 
 def test_progress_shows_on_a_terminal_and_not_in_a_pipe(scratch):
-    script = "import nnexport.cli as c, sys; c._PROGRESS_DELAY = 0; sys.exit(c.main())"
+    script = "import nnexport.cli as c, sys; c.terminal._PROGRESS_DELAY = 0; sys.exit(c.main())"
     command = [sys.executable, "-c", script, "evaluate", "digits.ini", "digits.ini", "--data", "digits.npz"]
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
     screen, terminal = pty.openpty()

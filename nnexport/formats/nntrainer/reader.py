@@ -91,9 +91,9 @@ class _Reader:
         return tuple(Connection(self._name(layer), output) for layer, output in connections)
 
     def _layers(self, sections: Sections) -> Iterator[Layer[Any]]:
-        for name, keys in sections.items():
-            if name in SPECIAL_SECTIONS:
-                continue
+        layers = {name: keys for name, keys in sections.items() if name not in SPECIAL_SECTIONS}
+        limits.LAYERS.check(len(layers))
+        for name, keys in layers.items():
             if keys.get("backbone", "").lower().endswith(".ini"):
                 yield from self._pasted(name, keys)
             else:
