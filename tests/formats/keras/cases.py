@@ -1,8 +1,8 @@
 """One small model for each layer and each setting that changes its result."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache, partial
 
 from tests.formats.keras.helpers import IMAGE, SEQUENCE, VECTOR, VERSIONS, VOLUME, build
 
@@ -10,12 +10,14 @@ FIRST = {"data_format": "channels_first"}
 TOKENS = {"shape": (5,), "dtype": "int32"}
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Case:
     name: str
     function: Callable  # of the Keras package and the inputs
     shapes: tuple
     majors: tuple = (3, 2)
 
+    @cache  # noqa: B019  (several test files read each model, and the cases live for ever anyway)
     def model(self, major):
         return build(VERSIONS[major], partial(self.function, VERSIONS[major]), *self.shapes)
 

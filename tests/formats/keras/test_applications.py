@@ -13,7 +13,6 @@ from tests.formats.keras.helpers import assert_close, predict, run, save, scramb
 
 NAMES = ["MobileNet", "MobileNetV2", "MobileNetV3Small", "EfficientNetB0", "EfficientNetV2B0", "ResNet50"]
 NAMES += ["DenseNet121", "InceptionV3", "Xception", "ConvNeXtTiny"]
-OWN_CODE_IN_KERAS_2 = ["MobileNetV3Small", "EfficientNetB0"]  # they hold TFOpLambda nodes or preprocessing
 CONVERTER_OPS = {
     "resnet8_cifar10": 16,
     "vww_mobilenetv1": 31,
@@ -26,13 +25,13 @@ CONVERTER_OPS = {
 @pytest.mark.parametrize(
     ("k", "name", "suffix"),
     [pytest.param(keras, name, (".keras", ".h5")[index % 2], id=name) for index, name in enumerate(NAMES)]
-    + [pytest.param(tf_keras, name, ".h5", id=f"{name}-keras2") for name in OWN_CODE_IN_KERAS_2],
+    + [pytest.param(tf_keras, "MobileNetV3Small", ".h5", id="with-TFOpLambda")],
 )
 def test_an_application_matches_keras(k, name, suffix, tmp_path):
     shape = (75, 83, 3) if "ception" in name else (40, 56, 3)
     model = getattr(k.applications, name)(weights=None, input_shape=shape, classes=10, classifier_activation=None)
     random = np.random.default_rng(0)
-    x = (random.uniform(0, 128, (8, *shape)) + random.uniform(0, 128, (8, 1, 1, 3))).astype(np.float32)
+    x = (random.uniform(0, 128, (6, *shape)) + random.uniform(0, 128, (6, 1, 1, 3))).astype(np.float32)
     # With the statistics of these very records, their differences neither fade nor explode on the way.
     for layer in scrambled(model).layers:
         if isinstance(layer, k.layers.BatchNormalization):

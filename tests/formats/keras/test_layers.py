@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def test_a_layer_matches_keras(case, major, tmp_path):
     CONVOLUTIONS
     + POOLS
     + [case for case in SHAPES if re.match(r"\w+[23]D", case.name)]
-    + [case._replace(majors=(3,)) for case in SHAPES if case.name.startswith(("Resizing", "CenterCrop"))]
+    + [replace(case, majors=(3,)) for case in SHAPES if case.name.startswith(("Resizing", "CenterCrop"))]
 )
 def test_channels_first(case, major, tmp_path):
     """TensorFlow lacks many of these kernels on a CPU, so the channels-last twin gives the expected values."""

@@ -1,4 +1,4 @@
-"""The ways in which earlier releases filed the weights of a .keras file."""
+"""The ways in which earlier releases wrote their files."""
 
 import io
 import json
@@ -11,9 +11,13 @@ import tf_keras
 
 import nnexport
 from nnexport.errors import FormatError
-from tests.formats.keras.helpers import VECTOR, assert_close, build, predict, records, run, save
+from tests.formats.keras.helpers import VECTOR, assert_close, build, predict, records, run, save, scrambled
 
 OLD = "_layer_checkpoint_dependencies"
+
+
+def assert_read(path, model):
+    assert_close(run(nnexport.export(path, batch=2).data, records(model)), predict(model, records(model)))
 
 
 def refiled(path, release, rename, dense="Dense"):
@@ -45,8 +49,35 @@ def test_each_layer_gets_its_own_weights(release, rename, tmp_path):
         return tf_keras.Sequential([tf_keras.layers.Dense(6, activation="tanh") for _ in range(3)])
 
     model = build(tf_keras, lambda x: stack()(stack()(stack()(x))), VECTOR)
-    path, x = refiled(save(model, tmp_path), release, rename), records(model)
-    assert_close(run(nnexport.export(path, batch=2).data, x), predict(model, x))
+    assert_read(refiled(save(model, tmp_path), release, rename), model)
+
+
+@pytest.mark.parametrize("is_bare_list", [False, True])
+def test_a_sequential_whose_first_layer_holds_the_shape(is_bare_list, tmp_path):
+    model = scrambled(tf_keras.Sequential([tf_keras.layers.Dense(3, input_shape=VECTOR, name="first")]))
+    with h5py.File(path := save(model, tmp_path, ".h5"), "r+") as file:
+        root = json.loads(file.attrs["model_config"])
+        layers = root["config"]["layers"][1:]
+        file.attrs["model_config"] = json.dumps(root | {"config": layers if is_bare_list else {"layers": layers}})
+    assert_read(path, model)
+    assert nnexport.load(path).inputs[0].name == "first_input"
+
+
+def test_weights_of_a_nested_model_whose_names_tell_nothing(tmp_path):
+    layers = tf_keras.layers
+    inner = tf_keras.Sequential([layers.Dense(6, trainable=False), layers.BatchNormalization(), layers.Dense(6)], "in")
+    model = build(tf_keras, inner, VECTOR)
+    with h5py.File(path := save(model, tmp_path, ".h5"), "r+") as file:
+        group = file["model_weights/in"]
+        names = {f"param_{index}": name for index, name in enumerate(group.attrs["weight_names"])}
+        for new, old in names.items():
+            group.move(old, new)
+        group.attrs["weight_names"] = list(names)
+    assert_read(path, model)
+    with h5py.File(path, "r+") as file:
+        file["model_weights/in"].attrs["weight_names"] = list(names)[1:]
+    with pytest.raises(FormatError, match="has 7 weights where its layers need 8"):
+        nnexport.load(path)
 
 
 def test_shared_layers_beside_namesakes_are_not_guessed_at(tmp_path):

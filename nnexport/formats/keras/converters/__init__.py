@@ -9,7 +9,7 @@ from nnexport.formats.keras.settings import WAY_OUT, custom_layer
 
 # Imported in this order until the class is found, so that a plain network pays for no more than it uses.
 _MODULES = (
-    *("core", "activations", "convolutions", "merges", "shapes", "normalizations"),
+    *("core", "activations", "convolutions", "pooling", "merges", "shapes", "normalizations"),
     *("projections", "recurrent", "attention", "images"),
 )
 

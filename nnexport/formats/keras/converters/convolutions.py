@@ -1,4 +1,4 @@
-"""Convolutions and pooling."""
+"""Convolutions: plain, depthwise, separable and transposed."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from nnexport.formats.keras.converters.table import converts, data_format, dimen
 from nnexport.graph import Array
 from nnexport.layers import Connection, Layer
 from nnexport.layers.conv import Conv1D, Conv2D
-from nnexport.layers.pooling import Pooling1D, Pooling2D
 
 
 def _window(call: Call) -> dict[str, Any]:
@@ -85,46 +84,3 @@ def transposed(call: Call) -> Connection:
         sizing="keras" if is_planar else None,
         **_window(call),
     )
-
-
-def _kind(call: Call) -> str:
-    return "max" if "Max" in call.spec.kind else "average"
-
-
-@converts(*in_dimensions("MaxPooling{}", "AveragePooling{}"))
-def pooling(call: Call) -> Connection:
-    layer_class: type[Layer[Any]] = Pooling1D if dimensions(call) == 1 else Pooling2D
-    if dimensions(call) == 3:
-        from nnexport.layers.volumes import Pooling3D
-
-        layer_class = Pooling3D
-    size = call.settings["pool_size"]
-    return call.add(
-        layer_class,
-        call.x,
-        pooling=_kind(call),
-        pool_size=size,
-        stride=call.settings.get("strides", size),
-        padding=call.settings.one_of("padding", "valid", "same"),
-        data_format=data_format(call),
-    )
-
-
-@converts(*in_dimensions("GlobalMaxPooling{}", "GlobalAveragePooling{}"))
-def global_pooling(call: Call) -> Connection:
-    return call.add(
-        Pooling1D if dimensions(call) == 1 else Pooling2D,
-        call.x,
-        pooling=f"global_{_kind(call)}",
-        keepdims=bool(call.settings.get("keepdims")),
-        data_format=data_format(call),
-    )
-
-
-@converts(*in_dimensions("AdaptiveMaxPooling{}", "AdaptiveAveragePooling{}"))
-def adaptive_pooling(call: Call) -> Connection:
-    from nnexport.layers.volumes import AdaptivePooling
-
-    size = call.settings["output_size"]
-    sizes = size if isinstance(size, list) else [size] * dimensions(call)
-    return call.add(AdaptivePooling, call.x, pooling=_kind(call), output_size=sizes, data_format=data_format(call))
