@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tabulate import tabulate
 
 from benchmarks.processes import Command, run_process
 
@@ -77,4 +76,4 @@ class Bench:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return tabulate(list(rows), headers, tablefmt="github", disable_numparse=True)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (headers, ["---"] * len(headers), *rows))

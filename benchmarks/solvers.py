@@ -42,7 +42,7 @@ def run(bench: Bench) -> str:
     return "\n\n".join(
         [
             table(["Model", "`qerror_ratio`", "Ratio reached", "Work in int16", "Top-1 agreement", "Seconds"], rows),
-            f"Bisection's figures are in brackets. Over the six cases, work in int16 is {ours / theirs:.2f} of bisection's.",
+            f"Bisection's figures are in brackets. In all six, work in int16 is {ours / theirs:.2f} of bisection's.",
             _byte_budgets(bench, bench.subjects["ResNet-8"]),
         ]
     )

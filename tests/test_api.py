@@ -43,7 +43,7 @@ def test_import_and_help_load_no_numpy():
 
 def test_a_plain_export_loads_only_what_it_uses():
     loaded = modules_after("from nnexport.cli import main; assert main(['export', 'digits.ini']) == 0")
-    idle = {"jinja2", "graphviz", "tabulate", "tqdm", "PIL", "h5py", "tensorflow"}
+    idle = {"jinja2", "graphviz", "tqdm", "PIL", "h5py", "tensorflow"}
     assert loaded & (idle | {f"nnexport.{part}" for part in ("quantization", "solvers", "evaluation")}) == set()
 
 

@@ -94,8 +94,9 @@ def test_a_mixed_model_runs_on_micro(corpus, export, micro):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_vela_leaves_no_op_on_the_cpu(name, export, tmp_path):
-    result = export(name, "int8 | effort=fast", target="ethos-u")
+@pytest.mark.parametrize("scheme", ["int8", "int16"])
+def test_vela_leaves_no_op_on_the_cpu(name, scheme, export, tmp_path):
+    result = export(name, f"{scheme} | effort=fast", target="ethos-u")
     assert left_on_cpu(result.data, tmp_path) == []
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnexport import ops, progress
 from nnexport.graph import Array, Constant, DType, Graph, Node, Tensor
-from nnexport.ops.accumulator import SUM_LIMITS, largest_sums
+from nnexport.ops.accumulator import MOST_NPU_BIAS, SUM_LIMITS, largest_sums
 from nnexport.quantization.calibration import Feed
 from nnexport.quantization.rewrite import Quantized
 from nnexport.quantization.rounding import round_compensating
@@ -78,7 +78,7 @@ def _fitted_inputs(node: Node, origin: Node, exact_data: Array, stored_data: Arr
     totals = largest_sums(
         steps.reshape(-1, length), bias.data if isinstance(bias, Constant) else np.zeros(1), node.dtype, before
     )
-    if totals.max() >= 0.99 * SUM_LIMITS[bias.dtype if bias else DType.INT32]:
+    if totals.max() >= 0.99 * min(SUM_LIMITS[bias.dtype if bias else DType.INT32], MOST_NPU_BIAS):
         return node.inputs
     stored = replace(stored, data=op.from_matrices(node, steps + grid.zero_point).astype(stored.dtype.numpy))
     return op.with_constants(node, stored, bias)

@@ -113,7 +113,7 @@ def _through_elements(node: Node) -> Backward:
         if isinstance(op, ops.Minimum | ops.Maximum):
             return np.asarray(x == result)
         if isinstance(op, ops.Logistic | ops.Tanh):
-            return result * (1 - result) if isinstance(op, ops.Logistic) else 1 - result * result
+            return np.asarray(result * (1 - result) if isinstance(op, ops.Logistic) else 1 - result * result)
         step = 1e-3 * np.abs(x) + 1e-6
         moved, still = op.compute(*inputs[:index], x + step, *inputs[index + 1 :]), op.compute(*inputs)
         # Without a formula, the slope of the chord from the origin: fair for the activation functions.

@@ -1,6 +1,7 @@
 """Scores quantized graphs in a way that a few records suffice for. It guides choices and is never reported."""
 
 from collections.abc import Iterable
+from math import sqrt
 from typing import TYPE_CHECKING
 
 from nnexport import ops
@@ -19,10 +20,16 @@ class Judge:
     """
 
     def __init__(self, reference: Graph, data: Dataset, executor: "Executor | None" = None) -> None:
+        self._noise = 1 / sqrt(len(data))
         self._evaluator = Evaluator(_before_softmax(reference), data, executor=executor)
 
     def errors(self, candidates: Iterable[Graph]) -> list[float]:
         return self._evaluator.evaluate_many(map(_before_softmax, candidates))
+
+    def bears_out(self, method: Graph, plain: Graph) -> bool:
+        """Errors on a few records are noisy, so the fewer there are, the more clearly the plain way has to win."""
+        with_method, without = self.errors([method, plain])
+        return with_method <= without * (1 + self._noise)
 
 
 def _before_softmax(graph: Graph) -> Graph:

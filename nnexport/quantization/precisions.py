@@ -2,7 +2,8 @@
 
 from nnexport import ops
 from nnexport.errors import NotSupportedError, UsageError, listing, place, suggest, warn
-from nnexport.graph import DType, Graph, Node
+from nnexport.graph import DType, Graph, Node, Target
+from nnexport.passes.legalizing.needs import Needs
 from nnexport.quantization.overrides import Pins
 from nnexport.quantization.plan import FLOAT, Plan, Precision, plannable
 from nnexport.quantization.recipe import Recipe
@@ -14,6 +15,13 @@ class Precisions:
         self.pins = pins
         scheme = recipe.scheme
         self.default = Precision(scheme.dtype, scheme.weights, scheme.granularity == "channel")
+        if recipe.target is Target.ETHOS_U and DType.FLOAT32 in (scheme.io, recipe.high):
+            raise NotSupportedError("the Ethos-U computes in integers only", fix="leave out io= and high=float32")
+
+    def can_widen(self, node: Node) -> bool:
+        """Whether a solver may give `node` the wide type."""
+        high = self.recipe.high
+        return high is not None and not self.pins.of(node).dtype and not self._needs(high).fault(node)
 
     def dtypes(self, node: Node) -> tuple[DType, ...]:
         """The activation types that a plan may give `node`."""
@@ -64,8 +72,10 @@ class Precisions:
 
     def _replayed(self, node: Node, solved: Precision) -> Precision:
         chosen = self.of(node, solved.dtype, solved.weights)
-        if fault := node.op.unsupported(node, self.recipe.target, chosen.dtype):  # the file was edited
-            raise NotSupportedError(f"layer {node}: {fault}", fix=f"use --set '{node.label}: dtype={chosen.dtype}'")
+        if fault := self._needs(chosen.dtype).fault(node):  # the file was edited
+            raise NotSupportedError(
+                f"layer {node}: {fault.cause}", fix=f"use --set '{node.label}: dtype={chosen.dtype}'"
+            )
         takes_granularity = chosen.dtype is solved.dtype and not self.pins.of(node).granularity
         return chosen._replace(per_channel=solved.per_channel) if takes_granularity else chosen
 
@@ -74,7 +84,11 @@ class Precisions:
             return None
         if precision.weights is DType.FLOAT16:
             return ops.Dequantize().unsupported(node, self.recipe.target, DType.FLOAT16)
-        return node.op.unsupported_weights(self.recipe.target, *precision)
+        too_new = self._needs(precision.dtype).version_fault(node, precision.dtype, precision.weights)
+        return node.op.unsupported_weights(self.recipe.target, *precision, node) or (too_new.cause if too_new else None)
+
+    def _needs(self, dtype: DType) -> Needs:
+        return Needs(self.recipe.target, (dtype,), self.recipe.max_op_versions)
 
     def _report_missing_int4(self, nodes: list[Node], chosen: dict[str, Precision]) -> None:
         weighted = [

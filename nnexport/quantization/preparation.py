@@ -9,6 +9,7 @@ from nnexport.datasets import Dataset
 from nnexport.graph import DType, Graph, Node, Tensor
 from nnexport.quantization import gates
 from nnexport.quantization.calibration import Extremes, calibrate, true_intervals
+from nnexport.quantization.integer_inputs import pixel_casts
 from nnexport.quantization.interval import EVERYTHING, Interval
 from nnexport.quantization.plan import computes_on_floats
 from nnexport.quantization.precisions import Precisions
@@ -35,6 +36,7 @@ def prepare(graph: Graph, precisions: Precisions, data: Dataset) -> Prepared:
         passes.optimize(graph)
     before = useful_intervals(graph, {})  # the rewrites below hide where a hard swish saturates
     stated = precisions.pins.ranges(graph)
+    stated |= {cast.output: Interval(*pixels.dtype.bounds) for pixels, cast in pixel_casts(graph).items()}
     if precisions.recipe.scheme.calibration.balance:
         for rewrite in (gates.open_hard_swish, gates.open_self_gate):
             gates.apply(graph, rewrite, is_integer)

@@ -1,16 +1,17 @@
 """Calibrates a model once, and then builds it for any number of plans."""
 
-from nnexport import passes
 from nnexport.datasets import Dataset
 from nnexport.errors import DataError
 from nnexport.graph import Graph
+from nnexport.graph.memory import memory_profile
 from nnexport.quantization.balance import factors_by_range, tensor_factors
 from nnexport.quantization.calibration import Feed, activations
+from nnexport.quantization.centring import centre_channels
 from nnexport.quantization.channels import channel_classes
 from nnexport.quantization.fitting import fit_weights
 from nnexport.quantization.hazards import warn_of_hazards
 from nnexport.quantization.importance import measure_importance
-from nnexport.quantization.indices import make_indices_integer
+from nnexport.quantization.integer_inputs import make_indices_integer
 from nnexport.quantization.judging import Judge
 from nnexport.quantization.overrides import Pins
 from nnexport.quantization.plan import Plan
@@ -28,7 +29,6 @@ _MOST_WEIGHED = 128
 _WEIGHED_VALUES = 40_000_000
 _VALUES_PER_OP = 4_000  # what an op's overhead is worth
 _MOST_JUDGED = 64
-_CLEAR_WIN = 0.8  # a few records are noisy, so the plainer method must do this much better to be preferred
 
 
 class Quantizer:
@@ -63,41 +63,42 @@ class Quantizer:
             return quantized.graph
         nearest = quantized.graph.copy()
         fit_weights(self.graph, quantized, self._sample)
-        return quantized.graph if self._bears_out(quantized.graph, nearest) else nearest
+        return quantized.graph if self._judge.bears_out(quantized.graph, nearest) else nearest
 
     def warn_of_hazards(self, plan: Plan) -> None:
         warn_of_hazards(self.calibrated, plan)
 
     def _calibrate(self, prepared: Prepared, data: Dataset) -> Calibrated:
         props, graph = self.recipe.scheme.calibration, prepared.graph
-        classes = channel_classes(graph, prepared.stated) if props.balance else {}
         fitted, judged = data.split() if props.effort == "full" else (data, None)
+        if judged and props.balance:
+            centre_channels(graph, fitted, prepared.stated)
         seen = prepared.extremes(fitted)
-        leaders = range_leaders(graph)
+        classes, leaders = channel_classes(graph, prepared.stated) if props.balance else {}, range_leaders(graph)
         tuning = Tuning(tensor_factors(classes, factors_by_range(classes, seen, leaders)), {})
         if judged is None:
             return settle(prepared, seen, tuning, props, data)
 
-        peak = max(passes.memory_profile(graph), default=1)
+        peak = max(memory_profile(graph), default=1)
         self._sample = list(fitted.sample(_count(_FITTED_BYTES / peak, _MOST_FITTED) * data.batch).feeds())
         self._judge = Judge(graph, judged.sample(_MOST_JUDGED))
+        importance = None
         if props.ranges == "auto":
             work = sum(tensor.size + _VALUES_PER_OP for tensor in activations(graph))
             weighed = self._sample[: _count(_WEIGHED_VALUES / work, _MOST_WEIGHED)]
             importance = measure_importance(graph, seen, weighed, leaders)
             tuning = tune(prepared, classes, seen, importance, fitted.feed_count)
-        plain = Tuning({}, {})
-        if not self._bears_out(*(self._draft(settle(prepared, seen, way, props, fitted)) for way in (tuning, plain))):
+        plain, rest = Tuning({}, {}), prepared.extremes(judged)
+        drafts = [self._draft(settle(prepared, seen, way, props, fitted)) for way in (tuning, plain)]
+        seen = {tensor: seen[tensor].hull(rest[tensor]) for tensor in seen}
+        if not self._judge.bears_out(*drafts):
             tuning = plain
-        rest = prepared.extremes(judged)
-        return settle(prepared, {tensor: seen[tensor].hull(rest[tensor]) for tensor in seen}, tuning, props, data)
-
-    def _bears_out(self, method: Graph, plain: Graph) -> bool:
-        assert self._judge
-        with_it, without = self._judge.errors([method, plain])
-        return _CLEAR_WIN * with_it <= without
+        elif importance:  # again, now that the judged records have shown how far new ones reach
+            tuning = tune(prepared, classes, seen, importance, data.feed_count)
+        return settle(prepared, seen, tuning, props, data)
 
     def _draft(self, calibrated: Calibrated) -> Graph:
+        """By the user's own plan, so that a solver's file and its replay are calibrated alike."""
         plan = self.precisions.plan(calibrated.graph, replay=False)
         return quantize(calibrated.graph, calibrated.ranges, plan).graph
 

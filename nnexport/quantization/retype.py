@@ -5,6 +5,7 @@ from typing import NamedTuple
 from nnexport import ops
 from nnexport.errors import NotSupportedError
 from nnexport.graph import Constant, DType, Graph, Node, Tensor, Unquantized
+from nnexport.quantization.integer_inputs import pixel_casts
 from nnexport.quantization.plan import Plan, computes_on_floats
 
 
@@ -30,8 +31,14 @@ class _Retyper:
 
     def run(self) -> Draft:
         graph = self.draft.graph
-        graph.inputs = [self._new_form(tensor, self.boundary[tensor]) for tensor in self.source.inputs]
+        casts = pixel_casts(self.source) if self.plan.default.dtype is not DType.FLOAT32 else {}
+        graph.inputs = [
+            self._new_form(casts[t].output, t.dtype, t.name) if t in casts else self._new_form(t, self.boundary[t])
+            for t in self.source.inputs
+        ]
         for node in self.source.nodes:
+            if node in casts.values():
+                continue
             dtype = self._dtype(node)
             if isinstance(node.op, ops.WeightedOp) and dtype is not DType.FLOAT32 and not node.op.constants(node):
                 raise _needs_float(node, "its weights are computed as the model runs")
@@ -57,13 +64,13 @@ class _Retyper:
         neighbours = [producer] if producer else self.source.readers(tensor)
         return DType.INT8 if all(self._dtype(node) is DType.INT8 for node in neighbours) else DType.INT16
 
-    def _new_form(self, tensor: Tensor, dtype: DType) -> Tensor:
+    def _new_form(self, tensor: Tensor, dtype: DType, name: str = "") -> Tensor:
         """The form at the graph's boundary keeps the tensor's name; elsewhere the first one does."""
         if tensor.dtype is not DType.FLOAT32 or tensor.is_variable:
             return tensor
         forms = self.forms.setdefault(tensor, {})
         keeps_name = self.boundary[tensor] is dtype if tensor in self.boundary else not forms
-        name = tensor.name if keeps_name else self.draft.graph.unique_name(f"{tensor.name}:{dtype}")
+        name = name or (tensor.name if keeps_name else self.draft.graph.unique_name(f"{tensor.name}:{dtype}"))
         forms[dtype] = Tensor(name, tensor.shape, dtype)
         self.draft.tensor_origins[forms[dtype]] = tensor
         return forms[dtype]

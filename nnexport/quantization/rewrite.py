@@ -76,9 +76,8 @@ def _quantize_weights(graph: Graph, nodes: list[Node], precision: Precision, pla
     parameters = weight_parameters(op, weights, precision, uses, accumulator)
     stored = round_weights(weights, precision.weights, parameters)
     for node, use in zip(nodes, uses):
-        has_bias = (
-            op.bias(node.inputs) or precision.dtype is DType.INT16
-        )  # the kernels take the accumulator's type from the bias
+        # The int16 kernels take the accumulator's type from the bias.
+        has_bias = op.bias(node.inputs) or precision.dtype is DType.INT16
         bias = round_bias(use.bias, use.input_scale, parameters, accumulator) if has_bias else None
         graph.rewire(node, inputs=op.with_constants(node, stored, bias))
         node.op = node.op.replace(**options)

@@ -28,7 +28,7 @@ _BLIND_CLIPPING = 0.3  # weight of a channel's average gradient, which covers wh
 _BLIND_ROUNDING = 0.01  # likewise for values that were zero in the sample
 _WEIGHT_NOISE = 0.7  # the share of the weights' rounding error that is left after fitting
 _UNSEEN_SHARE = 2.0  # weight of the record, one in as many as were seen, that goes beyond a channel's extreme
-_UNSEEN_EXCESS = 0.1  # by how much it does on average, as a share of the extreme
+_UNSEEN_EXCESS = 0.1  # by how much it does on average at the least, as a share of the extreme
 _RARE_EXCESS = 0.7  # and how much more in a channel that is seldom anything but zero
 
 
@@ -106,9 +106,11 @@ class _ActivationError:
 
         typical = np.array([[np.median(side[side > 0]) if side.any() else 0] for side in self._reach])
         live = seen.live_records * records / seen.records
-        self._excess = (
-            _UNSEEN_EXCESS * self._reach + _RARE_EXCESS * np.maximum(typical, self._reach) / (1 + live) + 1e-20
-        )
+        # Where later records went beyond the first ones, that shows how far others still will. Rare channels aside.
+        grown = (self._reach > seen.reach) & (2 * seen.live_records > seen.records)
+        growth = 1 - seen.reach[grown].sum() / self._reach[grown].sum() if grown.any() else 0
+        self._excess = max(growth, _UNSEEN_EXCESS) * self._reach + 1e-20
+        self._excess += _RARE_EXCESS * np.maximum(typical, self._reach) / (1 + live)
         self._unseen = per_value * _UNSEEN_SHARE / records
 
     def best_interval(self, factors: Array | None) -> Interval:

@@ -7,13 +7,13 @@ import numpy as np
 
 from nnexport import ops
 from nnexport.graph import Array, Constant, DType, Node, Quantization, Ratio
-from nnexport.ops.accumulator import LEAST_RESCALE, MOST_RESCALE, SUM_LIMITS
+from nnexport.ops.accumulator import LEAST_RESCALE, MOST_NPU_BIAS, MOST_RESCALE, SUM_LIMITS
 from nnexport.quantization.interval import Interval
 from nnexport.quantization.plan import Precision
 
 _LEAST_RESCALE = 4 * LEAST_RESCALE
 _HARMLESS_RESCALE = 2.0**-14  # a weight step this small moves an int16 result by about one step
-_SUM_LIMITS = {DType.INT32: 0.95 * SUM_LIMITS[DType.INT32], DType.INT64: SUM_LIMITS[DType.INT64] / 16}
+_SUM_LIMITS = {DType.INT32: 0.95 * SUM_LIMITS[DType.INT32], DType.INT64: 0.95 * MOST_NPU_BIAS}
 _INT4_CLIPS = np.linspace(0.5, 1, 11, dtype=np.float32)
 
 

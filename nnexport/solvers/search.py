@@ -38,7 +38,7 @@ class Search:
         self._observer = observer
         self._source = source
         self._results: dict[frozenset[tuple[str, Precision]], Result] = {}
-        self.free = [node for node in plannable(self.graph) if not quantizer.precisions.pins.of(node).dtype]
+        self.free = [node for node in plannable(self.graph) if quantizer.precisions.can_widen(node)]
         if observer:
             observer.on_start()
 
@@ -47,7 +47,7 @@ class Search:
         return self.quantizer.plan.changed({n.name: self.quantizer.precisions.of(n, dtype, weights) for n in nodes})
 
     def widened(self, nodes: Iterable[Node]) -> Plan:
-        return self.plan(nodes, self.quantizer.recipe.high)
+        return self.plan(filter(self.quantizer.precisions.can_widen, nodes), self.quantizer.recipe.high)
 
     def baseline(self, name: str, plan: Plan) -> Result:
         result = self._result(plan)

@@ -17,7 +17,7 @@ class Sketch:
 
     def __init__(self, *shapes):
         self.graph = Graph(Tensor(f"x{index}", shape) for index, shape in enumerate(shapes))
-        self.x = self.graph.inputs[0]
+        self.x = next(iter(self.graph.inputs), None)
 
     def __call__(self, op, *inputs, name=None):
         name = name or op.code.lower()

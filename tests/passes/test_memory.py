@@ -1,5 +1,6 @@
 from nnexport import ops, passes
 from nnexport.graph import Node
+from nnexport.graph.memory import memory_profile
 from tests.ops.cases import weights
 from tests.passes.helpers import Sketch, codes
 
@@ -13,16 +14,16 @@ def test_the_profile_counts_activations_while_they_are_needed():
     early = widen(add, add.x, 3)
     wide = widen(add, add.x, 10)
     add.giving(early, widen(add, add(ops.Mul(), wide, wide), 1))
-    assert passes.memory_profile(add.graph) == [4 * count for count in (2 + 3, 2 + 3 + 10, 3 + 10 + 10, 3 + 10 + 1)]
+    assert memory_profile(add.graph) == [4 * count for count in (2 + 3, 2 + 3 + 10, 3 + 10 + 10, 3 + 10 + 1)]
 
 
 def test_wide_branches_are_finished_one_at_a_time():
     add = Sketch((1, 2))
     wide = [widen(add, add.x, 100 + index) for index in range(4)]
     graph = add.giving(add(ops.Concatenation(axis=1), *(widen(add, x, 1) for x in wide)))
-    assert max(passes.memory_profile(graph)) > 4 * 400
+    assert max(memory_profile(graph)) > 4 * 400
     passes.schedule(graph)
-    assert max(passes.memory_profile(graph)) < 4 * 110
+    assert max(memory_profile(graph)) < 4 * 110
 
 
 def test_the_branch_that_needs_most_runs_before_others_hold_memory():
@@ -30,7 +31,7 @@ def test_the_branch_that_needs_most_runs_before_others_hold_memory():
     held, hungry = widen(add, add.x, 50), widen(add, widen(add, add.x, 100), 1)
     graph = add.giving(add(ops.Concatenation(axis=1), held, hungry))
     passes.schedule(graph)
-    assert max(passes.memory_profile(graph)) == 4 * 103
+    assert max(memory_profile(graph)) == 4 * 103
 
 
 def test_ops_with_state_keep_their_order():
@@ -46,4 +47,4 @@ def test_ops_with_state_keep_their_order():
 def test_a_graph_without_ops_has_no_profile():
     add = Sketch((1, 2))
     passes.schedule(add.giving(add.x))
-    assert passes.memory_profile(add.graph) == codes(add.graph) == []
+    assert memory_profile(add.graph) == codes(add.graph) == []

@@ -9,6 +9,7 @@ from nnexport import flatbuffer, ops, passes
 from nnexport.datasets import open_dataset
 from nnexport.errors import ShapeError
 from nnexport.graph import DType, Target
+from nnexport.graph.memory import memory_profile
 from nnexport.ops import Activation, Padding
 from nnexport.passes.aliasing import guard_shared_memory
 from nnexport.quantization import Quantizer, Recipe
@@ -131,9 +132,9 @@ def test_passes_keep_the_results(graph, target):
     assert len(optimized(graph)) <= count
     passes.legalize(graph, target, lambda node: [DType.FLOAT32])
     guard_shared_memory(graph)
-    peak = max(passes.memory_profile(graph))
+    peak = max(memory_profile(graph))
     passes.schedule(graph)
-    assert max(passes.memory_profile(graph)) <= peak
+    assert max(memory_profile(graph)) <= peak
     assert_same(runner(graph, KERNELS[target][0]).run(feed), expected)
 
 

@@ -48,11 +48,11 @@ def records(graph, count=60, seed=0):
     return {name: noise(count, *x.shape[1:], seed=seed + 100 * i) for i, (name, x) in enumerate(_inputs(graph))}
 
 
-def solution(graph, scheme="int8", *overrides, data=None, config=None, target=Target.LITERT, **options):
-    recipe = Recipe.of(scheme, overrides, config, target)
+def solution(graph, scheme="int8", *overrides, data=None, config=None, target=Target.LITERT, caps=None, **options):
+    recipe = Recipe.of(scheme, overrides, config, target, caps)
     fit = open_dataset(records(graph) if data is None else data, graph) if recipe.scheme.needs_data else None
     found = find_solution(graph, recipe, fit, None, **options)
-    verify(file_of(found.graph), target=target).require()
+    verify(file_of(found.graph), target=target, max_op_versions=caps or {}).require()
     return found
 
 

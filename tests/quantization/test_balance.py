@@ -36,7 +36,9 @@ def concatenation(sketch):
 
 def pad_and_pool(sketch):
     padded = sketch(ops.Pad(), uneven(sketch), [[0, 0], [1, 1], [0, 1], [0, 0]])
-    return sketch(ops.MaxPool2D(padding=ops.Padding.VALID, filter_height=2, filter_width=2, stride_h=1, stride_w=1), padded)
+    return sketch(
+        ops.MaxPool2D(padding=ops.Padding.VALID, filter_height=2, filter_width=2, stride_h=1, stride_w=1), padded
+    )
 
 
 BODIES = {
@@ -108,3 +110,14 @@ def test_a_relu6_that_no_value_reaches_costs_no_op():
     sketch = Sketch(IMAGE)
     graph = sketch.giving(conv(sketch, conv(sketch, sketch.x, "first", activation=RELU6, gains=UNEVEN / 2), "last"))
     assert codes(quantized(graph)) == ["CONV_2D", "CONV_2D"]
+
+
+@pytest.mark.parametrize("size", [1, 3], ids=["pointwise", "padded"])
+def test_an_offset_between_two_weighted_ops_is_taken_out_where_that_is_exact(size):
+    sketch = Sketch(IMAGE)
+    offset = conv(sketch, sketch.x, "first", bias=50)
+    graph = sketch.giving(sketch(ops.Softmax(), conv(sketch, offset, "last", size=size, gains=0.01)))
+    centred = balanced(graph, "int8")
+    assert decibels(graph, centred) > 90
+    biases = [np.abs(g.nodes[0].inputs[2].data).max() for g in (graph, centred)]
+    assert (biases[1] < biases[0] / 20) == (size == 1)

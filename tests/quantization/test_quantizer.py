@@ -5,8 +5,8 @@ import pytest
 
 import nnexport
 from nnexport import ops
-from nnexport.errors import DataError, NotSupportedError
-from nnexport.graph import DType, Target
+from nnexport.errors import DataError, ExportWarning, NotSupportedError
+from nnexport.graph import DType, Quantization, Target, Tensor
 from nnexport.quantization import Quantizer, Recipe
 from tests.layers.helpers import noise
 from tests.passes.helpers import Sketch, codes
@@ -23,7 +23,6 @@ SCHEMES = {
     "int16 | weights=int4": (DType.INT16, DType.INT4, 8, 18),
     "uint8": (DType.UINT8, DType.UINT8, 1, 28),
     "dynamic": (DType.FLOAT32, DType.INT8, 8, 30),
-    "dynamic | granularity=layer": (DType.FLOAT32, DType.INT8, 1, 28),
     "dynamic | weights=int4": (DType.FLOAT32, DType.INT4, 8, 10),
 }
 
@@ -38,6 +37,25 @@ def test_a_scheme_gives_its_types_and_stays_close_to_float_on_every_kernel_set(s
     assert nnexport.verify(file_of(graph), expect=scheme).passed
     for kernels in ("xnnpack", "builtin", "reference"):
         assert decibels(network(), graph, kernels=kernels) > least
+
+
+def test_a_kernel_that_needs_channel_scales_keeps_them_and_says_so():
+    with pytest.warns(ExportWarning, match="DEPTHWISE_CONV_2D ops keep a scale for each channel"):
+        graph = quantized(network(), "dynamic | granularity=layer")
+    assert [weighted(graph, layer).inputs[1].quantization.scales.size for layer in ("stem", "depthwise")] == [1, 8]
+    assert decibels(network(), graph) > 28
+
+
+def test_an_op_too_old_for_int4_keeps_int8_weights_and_says_so():
+    with pytest.warns(ExportWarning, match="stem.* keep int8 weights: CONV_2D in int8 needs version 7"):
+        graph = quantized(network(), "int8 | weights=int4", caps={"CONV_2D": 3})
+    assert [weighted(graph, layer).inputs[1].dtype for layer in ("stem", "logits")] == [DType.INT8, DType.INT4]
+
+
+@pytest.mark.parametrize("scheme", ["int8 | io=float32", "mixed | high=float32"])
+def test_the_npu_takes_no_floats(scheme):
+    with pytest.raises(NotSupportedError, match="integers only"):
+        quantized(network(), scheme, target=Target.ETHOS_U)
 
 
 def test_float16_halves_the_weights():
@@ -105,6 +123,19 @@ def test_an_input_of_indices_becomes_int32_and_the_report_says_so():
     found = solution(graph, data=data)
     assert found.graph.inputs[0].dtype is DType.INT32 and "CAST" not in codes(found.graph)
     assert "holds indices" in found.notes[0] and decibels(graph, found.graph, data) > 35
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16", "mixed"])
+def test_an_input_of_pixels_keeps_its_values_and_needs_no_float(scheme):
+    sketch = Sketch()
+    sketch.graph.inputs.append(pixels := Tensor("pixels", (1, 5), DType.UINT8))
+    floats = sketch(ops.Cast(in_data_type=DType.UINT8, out_data_type=DType.FLOAT32), pixels)
+    graph = sketch.giving(dense(sketch, floats, "dense", noise(3, 5)))
+    data = np.random.default_rng(0).integers(20, 200, (60, 5), np.uint8)
+    found = quantized(graph, scheme, data=data)
+    (stored,) = found.inputs
+    assert (stored.name, stored.dtype, stored.quantization) == ("pixels", DType.UINT8, Quantization.of(1.0))
+    assert DType.FLOAT32 not in {tensor.dtype for tensor in found.tensors} and decibels(graph, found, data) > 35
 
 
 def test_weights_that_are_computed_are_refused_not_left_in_float():

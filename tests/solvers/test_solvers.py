@@ -9,7 +9,18 @@ from nnexport.solvers.bisection import node_depths
 from tests.command import run
 from tests.layers.helpers import noise, single
 from tests.passes.helpers import Sketch
-from tests.quantization.models import dense, file_of, network, outputs, quantized, records, solution, weighted
+from tests.quantization.models import (
+    NONE,
+    RELU,
+    dense,
+    file_of,
+    network,
+    outputs,
+    quantized,
+    records,
+    solution,
+    weighted,
+)
 
 LAYERS = [f"d{index}" for index in range(8)]
 
@@ -21,7 +32,7 @@ def chain(fragile=5):
     for index, name in enumerate(LAYERS):
         weights = np.roll(np.eye(16), 1, axis=0) * np.sign(noise(16, seed=index))
         added = np.full(16, 100.0 * (index == fragile))
-        x, offset = dense(sketch, x, name, weights, added - weights @ offset), added
+        x, offset = dense(sketch, x, name, weights, added - weights @ offset, RELU if added.any() else NONE), added
     return sketch.giving(x)
 
 
@@ -79,6 +90,12 @@ def test_pins_and_settings_hold_throughout():
     found = quantized(chain(), "mixed | granularity=layer | io=float32", "d0: dtype=int16", "d2: dtype=float32")
     assert layers_of(found) == ["d0", "d5", "d6"] and layers_of(found, DType.FLOAT32) == ["d2"]
     assert weighted(found, "d5").inputs[1].quantization.scales.size == 1 and found.inputs[0].dtype is DType.FLOAT32
+
+
+def test_an_op_that_has_no_wide_kernel_stays_narrow():
+    found = quantized(network(), "mixed | qerror_ratio=0", caps={"ADD": 2})
+    types = {node.op.code: node.dtype for node in found.nodes}
+    assert (types["ADD"], types["CONV_2D"]) == (DType.INT8, DType.INT16)
 
 
 @pytest.mark.parametrize("budget", ["max_mae=0.05", "min_agreement=0.9"])

@@ -24,25 +24,31 @@ def legalize(
 ) -> None:
     """Rewrite `graph` in place, or raise `NotSupportedError`.
 
-    `dtypes` gives the activation types that a node may later get. `ranges` gives the calibrated bounds of a tensor of
-    the graph as it was passed in; with it, a function that has no kernel is approximated between those bounds.
+    `dtypes` gives the activation types that a node may later get; a node that cannot have them all is made fit for
+    the first. `ranges` gives the calibrated bounds of a tensor of the graph as it was passed in; with it, a function
+    that has no kernel is approximated between those bounds.
     """
     changed = False
     for node in graph.nodes:
         needs = Needs(target, tuple(dtypes(node)), max_op_versions or {})
         if ranges and needs.is_integer and isinstance(node.op, ops.Add) and is_plain(node):
             bound_mask(graph, node, ranges)
-        if node not in graph or needs.are_met(graph, node):
-            continue
-        from nnexport.passes.legalizing.expansions import EXPANSIONS  # most models never need them
-
-        with np.errstate(all="ignore"):
-            expanded = is_plain(node) and Builder(graph, node, needs, EXPANSIONS, ranges).expand(node)
-        if expanded:
-            release(graph, node.inputs)
-            changed = True
-        elif fault := needs.fault(node):
-            raise NotSupportedError(f"{node}: {fault.cause}", fix=fault.fix)
+        for attempt in (needs, needs._replace(dtypes=needs.dtypes[:1]))[: len(needs.dtypes)]:
+            if node not in graph or attempt.are_met(graph, node):
+                break
+            changed |= _expand(graph, node, attempt, ranges)
+            if node in graph and len(attempt.dtypes) == 1 and (fault := attempt.fault(node)):
+                raise NotSupportedError(f"{node}: {fault.cause}", fix=fault.fix)
     if changed:
         sweep(graph, [drop_reshape, merge_reshapes])  # nothing that could bring back what was just taken apart
         remove_redundant(graph)
+
+
+def _expand(graph: Graph, node: Node, needs: Needs, ranges: Ranges | None) -> bool:
+    from nnexport.passes.legalizing.expansions import EXPANSIONS  # most models never need them
+
+    with np.errstate(all="ignore"):
+        expanded = is_plain(node) and Builder(graph, node, needs, EXPANSIONS, ranges).expand(node)
+    if expanded:
+        release(graph, node.inputs)
+    return expanded

@@ -38,11 +38,16 @@ class Needs(NamedTuple):
                 node, Target.LITERT, dtype
             ):
                 return Fault(cause, self._remedy(node, dtype))
-            highest = self.max_op_versions.get(node.op.code)
-            if highest is not None and (version := _version_in(node, dtype)) > highest:
-                cause = f"{node.op.code} in {dtype} needs version {version}, and the highest allowed is {highest}"
-                return Fault(cause, f"allow --max-op-version '{node.op.code}={version}'")
+            if fault := self.version_fault(node, dtype):
+                return fault
         return None
+
+    def version_fault(self, node: Node, dtype: DType, weights: DType | None = None) -> Fault | None:
+        highest = self.max_op_versions.get(node.op.code)
+        if highest is None or (version := _version_in(node, dtype, weights)) <= highest:
+            return None
+        cause = f"{node.op.code} in {dtype} needs version {version}, and the highest allowed is {highest}"
+        return Fault(cause, f"allow --max-op-version '{node.op.code}={version}'")
 
     def _dtypes_of(self, node: Node) -> tuple[DType, ...]:
         """Index arithmetic keeps its type under every scheme."""
@@ -72,7 +77,7 @@ def _strides_over_padding(graph: Graph, node: Node) -> bool:
     return producer_of(graph, node.inputs[0], ops.Pad) is not None
 
 
-def _version_in(node: Node, dtype: DType) -> int:
+def _version_in(node: Node, dtype: DType, weights: DType | None) -> int:
     """The version that the node will need once its activations have that type."""
     if dtype is node.dtype or not is_plain(node):
         return node.op.version(node)
@@ -80,8 +85,9 @@ def _version_in(node: Node, dtype: DType) -> int:
     def typed(tensor: Tensor) -> Tensor:
         if tensor.dtype is not DType.FLOAT32:
             return tensor
-        is_weights = dtype is DType.INT16 and isinstance(node.op, ops.WeightedOp) and tensor is node.inputs[1]
-        return Tensor(tensor.name, tensor.shape, DType.INT8 if is_weights else dtype)
+        if isinstance(node.op, ops.WeightedOp) and tensor is node.inputs[1]:
+            return Tensor(tensor.name, tensor.shape, weights or (DType.INT8 if dtype is DType.INT16 else dtype))
+        return Tensor(tensor.name, tensor.shape, dtype)
 
     op = node.op.for_dtype(dtype)
     return op.version(Node(op, list(map(typed, node.inputs)), list(map(typed, node.outputs))))

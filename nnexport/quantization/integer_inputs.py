@@ -1,9 +1,21 @@
-"""Makes inputs that serve only as indices int32, since no scale would keep them exact."""
+"""Inputs of whole numbers: indices, which no scale would keep exact, and 8-bit pixels, which a scale of 1 does."""
 
 from dataclasses import replace
 
 from nnexport import ops
 from nnexport.graph import DType, Graph, Node, Tensor
+
+
+def pixel_casts(graph: Graph) -> dict[Tensor, Node]:
+    """The 8-bit inputs that are only cast to float, each with that cast."""
+    readers = {
+        tensor: graph.only_reader(tensor) for tensor in graph.inputs if tensor.dtype in (DType.UINT8, DType.INT8)
+    }
+    return {
+        tensor: node
+        for tensor, node in readers.items()
+        if node and isinstance(node.op, ops.Cast) and node.output.dtype is DType.FLOAT32
+    }
 
 
 def make_indices_integer(graph: Graph) -> list[str]:

@@ -1,0 +1,65 @@
+"""Centres the channels that pass straight from one weighted op to the next, as within a separable convolution.
+
+One bias takes each channel's middle away and the next gives it back, so no range is spent on an offset.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.datasets import Dataset
+from nnexport.graph import Array, Constant, Graph, Node, Tensor
+from nnexport.quantization.calibration import by_channel, observe
+
+_RECORDS = 16  # any shift is exact, so a rough one will do
+
+
+def centre_channels(graph: Graph, data: Dataset, pinned: Collection[Tensor]) -> None:
+    """In place."""
+    nodes = [node for node in graph.nodes if _can_shift(graph, node) and node.output not in pinned]
+    if not nodes:
+        return
+    middles = {node: np.zeros(node.output.shape[-1], np.float32) for node in nodes}
+    sample = data.sample(_RECORDS)
+    for values in observe(graph, sample.feeds()):
+        for node, middle in middles.items():
+            rows = np.nan_to_num(by_channel(values[node.output]), posinf=0, neginf=0)  # calibration will name those
+            middle += (rows.min(axis=0) / 2 + rows.max(axis=0) / 2) / sample.feed_count
+    for node, middle in middles.items():
+        _add_to_bias(graph, node, -middle)
+        for reader in graph.readers(node.output):
+            op, weights, _ = _parts(reader)
+            response = op.as_matrices(reader, op.scale_inputs(reader, weights, middle)).sum(axis=2)
+            _add_to_bias(graph, reader, response.reshape(-1))
+
+
+def _can_shift(graph: Graph, node: Node) -> bool:
+    if not _owns_weights(graph, node) or _parts(node)[0].fused_activation_function or node.output in graph.outputs:
+        return False
+    return all(_owns_weights(graph, reader) and _sees_whole_channels(reader) for reader in graph.readers(node.output))
+
+
+def _owns_weights(graph: Graph, node: Node) -> bool:
+    is_constant = isinstance(node.op, ops.WeightedOp) and node.op.constants(node) is not None
+    return is_constant and graph.only_reader(node.inputs[1]) is node
+
+
+def _sees_whole_channels(node: Node) -> bool:
+    """Padding would stay at zero, and not move with the channel."""
+    data, weights = node.inputs[:2]
+    if isinstance(node.op, ops.Conv2D | ops.DepthwiseConv2D):
+        return node.op.padding is ops.Padding.VALID or weights.shape[1:3] == (1, 1)
+    return isinstance(node.op, ops.FullyConnected) and weights.shape[1] % data.shape[-1] == 0
+
+
+def _add_to_bias(graph: Graph, node: Node, offsets: Array) -> None:
+    op, _, bias = _parts(node)
+    graph.rewire(node, inputs=op.with_constants(node, node.inputs[1], Constant.of(bias + offsets)))
+
+
+def _parts(node: Node) -> tuple[ops.WeightedOp, Array, Array]:
+    assert isinstance(node.op, ops.WeightedOp)
+    constants = node.op.constants(node)
+    assert constants
+    return node.op, *constants
