@@ -116,7 +116,8 @@ def _share_out(top: Spec, stored: list[str]) -> dict[Spec, list[str]]:
     ]
     if len(slots) != len(stored):
         for leaf in leaves:
-            converter_of(leaf)  # a custom layer is the likeliest cause
+            if leaf.kind != "InputLayer":
+                converter_of(leaf)  # a custom layer is the likeliest cause
         raise FormatError(f"'{top.name}' has {len(stored)} weights where its layers need {len(slots)}", fix=SAVE_AGAIN)
     shares = {leaf: [] for leaf in leaves}
     for slot, name in zip(sorted(slots, key=lambda slot: slot.frozen), stored):
