@@ -3,14 +3,15 @@
 One bias takes each channel's middle away and the next gives it back, so no range is spent on an offset.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from nnexport import ops
 from nnexport.datasets import Dataset
-from nnexport.graph import Array, Constant, Graph, Node, Tensor
+from nnexport.graph import Array, Constant, DType, Graph, Node, Tensor
 from nnexport.quantization.calibration import by_channel, observe
+from nnexport.quantization.interval import Range
 
 _RECORDS = 16  # any shift is exact, so a rough one will do
 
@@ -27,11 +28,26 @@ def centre_channels(graph: Graph, data: Dataset, pinned: Collection[Tensor]) -> 
             rows = np.nan_to_num(by_channel(values[node.output]), posinf=0, neginf=0)  # calibration will name those
             middle += (rows.min(axis=0) / 2 + rows.max(axis=0) / 2) / sample.feed_count
     for node, middle in middles.items():
-        _add_to_bias(graph, node, -middle)
-        for reader in graph.readers(node.output):
-            op, weights, _ = _parts(reader)
-            response = op.as_matrices(reader, op.scale_inputs(reader, weights, middle)).sum(axis=2)
-            _add_to_bias(graph, reader, response.reshape(-1))
+        _shift(graph, node, middle)
+
+
+def align_biases(graph: Graph, ranges: Mapping[Tensor, Range]) -> None:
+    """Shift by less than a step, so that int8 holds each bias exactly. In place.
+
+    A channel rests at its bias wherever its input is all zeros. Those rounding errors would all be alike, and add up.
+    """
+    for node in graph.nodes:
+        if _can_shift(graph, node) and not ranges[node.output].pinned and (bias := _parts(node)[2]).any():
+            step = np.float32(ranges[node.output].narrow.scale(DType.INT8))
+            _shift(graph, node, bias - np.rint(bias / step) * step)
+
+
+def _shift(graph: Graph, node: Node, amounts: Array) -> None:
+    _add_to_bias(graph, node, -amounts)
+    for reader in graph.readers(node.output):
+        op, weights, _ = _parts(reader)
+        response = op.as_matrices(reader, op.scale_inputs(reader, weights, amounts)).sum(axis=2)
+        _add_to_bias(graph, reader, response.reshape(-1))
 
 
 def _can_shift(graph: Graph, node: Node) -> bool:

@@ -59,6 +59,8 @@ def _fitted_inputs(node: Node, origin: Node, exact_data: Array, stored_data: Arr
     means = [_mean(values) if bias else np.zeros_like(values[:, :1]) for values in (patches, wanted)]
     patches -= means[0]  # the bias takes care of the means
     wanted -= means[1]
+    missed = wanted - patches @ _turned(weights)
+    means[1] -= _by_chance(means[1] - means[0] @ _turned(weights), missed)
 
     steps = op.as_matrices(node, stored.data).astype(np.float32) - grid.zero_point
     if length <= _LONGEST_PATCH:
@@ -67,8 +69,7 @@ def _fitted_inputs(node: Node, origin: Node, exact_data: Array, stored_data: Arr
         # With fewer patches than weights the covariance says little, so it is damped the more.
         unit = np.eye(length) * (np.einsum("gii->g", covariance)[:, None, None] / length + 1e-3 * before.scale**2)
         if len(positions) >= 4 * length:
-            missed = _turned(patches) @ (wanted - patches @ _turned(weights))
-            weights = weights + _turned(np.linalg.solve(covariance + _RIDGE * unit, missed))
+            weights = weights + _turned(np.linalg.solve(covariance + _RIDGE * unit, _turned(patches) @ missed))
         damping = _DAMPING + _FEW_DAMPING * min(length / len(positions), 10)
         steps = round_compensating(weights / scales, covariance + damping * unit, low, high)
 
@@ -82,6 +83,12 @@ def _fitted_inputs(node: Node, origin: Node, exact_data: Array, stored_data: Arr
         return node.inputs
     stored = replace(stored, data=op.from_matrices(node, steps + grid.zero_point).astype(stored.dtype.numpy))
     return op.with_constants(node, stored, bias)
+
+
+def _by_chance(mean_error: Array, deviations: Array) -> Array:
+    """The part of a mean error that sampling noise explains, and that a bias should therefore not correct."""
+    noise = np.vdot(deviations, deviations) / deviations.shape[1] ** 2
+    return np.asarray(mean_error * min(1, noise / max(np.vdot(mean_error, mean_error), 1e-30)))
 
 
 def _sampled_positions(total: int, groups: int, length: int) -> Array:

@@ -11,6 +11,7 @@ from nnexport.graph import Array, Graph, Tensor
 from nnexport.quantization import gates
 from nnexport.quantization.balance import rescale
 from nnexport.quantization.calibration import Extremes, activations, observe
+from nnexport.quantization.centring import align_biases
 from nnexport.quantization.interval import Interval, Range
 from nnexport.quantization.preparation import Prepared
 from nnexport.quantization.saturation import cap_interval
@@ -54,6 +55,8 @@ def settle(
             capped = ranges[node.output]
             ranges[node.inputs[0]] = ranges[node.output] = Range(capped.narrow.clipped(cap), capped.wide.clipped(cap))
     ranges |= {tensor: Range(interval, interval, pinned=True) for tensor, interval in prepared.stated.items()}
+    if props.balance:
+        align_biases(graph, ranges)
     return Calibrated(graph, balanced, ranges)
 
 
