@@ -80,20 +80,21 @@ def layer_errors(reference: Graph, candidate: Graph, pairing: Pairing, data: Dat
     whole = _probe(candidate.inputs, candidate.nodes, results, [exact[matches[t]] for t in candidate.inputs], kernels)
 
     ranges = visible_ranges(reference)
-    gains: dict[Tensor, Array] = {}
+    lines: dict[Tensor, tuple[Array, Array]] = {}
     powers: dict[str, Array] = {}
     nodes: dict[str, list[Node]] = {}
     with np.errstate(all="ignore"):
         for piece in track(pieces, "measuring layers", len(pieces)):
-            inputs = [exact[matches[t]] * gains[t] if t in gains else exact[matches[t]] for t in piece.inputs]
+            inputs = [_balanced(exact[matches[t]], lines.get(t)) for t in piece.inputs]
             alone = _probe(piece.inputs, piece.nodes, piece.outputs, inputs, kernels)
             for tensor in piece.outputs:
                 wanted, found = exact[matches[tensor]], [alone[tensor], whole.pop(tensor)]
                 if tensor.name.endswith(BALANCED):
-                    gains[tensor] = gain = _fit_gains(tensor, wanted, found[0])
-                    found = [values * np.where(gain > 0, 1 / gain, 0) for values in found]
-                measured = _powers(wanted, found, ranges.get(matches[tensor], (-math.inf, math.inf)))
-                powers[piece.layer] = powers.get(piece.layer, 0) + measured
+                    lines[tensor] = _fit_line(tensor, wanted, found[0], _can_be_shifted(candidate, tensor))
+                    gain, offset = lines[tensor]
+                    found = [(values - offset) * np.where(gain > 0, 1 / gain, 0) for values in found]
+                visible = _logit_range(candidate, tensor) or ranges.get(matches[tensor], (-math.inf, math.inf))
+                powers[piece.layer] = powers.get(piece.layer, 0) + _powers(wanted, found, visible)
             nodes.setdefault(piece.layer, []).extend(piece.nodes)
     errors = [_describe(candidate, layer, nodes[layer], makers, *powers[layer].tolist()) for layer in powers]
     return sorted(errors, key=lambda error: error.own_sqnr_db)
@@ -144,16 +145,37 @@ def _probe(
     return dict(zip(graph.outputs, Runner(flatbuffer.write(graph).to_bytes(), kernels).run_many(stacks)))
 
 
-def _fit_gains(tensor: Tensor, wanted: Array, found: Array) -> Array:
-    """By least squares, the factor from each channel of the reference's values to the candidate's."""
+def _can_be_shifted(graph: Graph, tensor: Tensor) -> bool:
+    maker = graph.producer(tensor)
+    return bool(maker and isinstance(maker.op, ops.WeightedOp) and not maker.op.fused_activation_function)
+
+
+def _logit_range(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:
+    """Logits are clipped on purpose. If that does harm, it shows in the error accumulated at the softmax."""
+    reader = graph.only_reader(tensor)
+    if not (tensor.quantization and reader and isinstance(reader.op, ops.Softmax)):
+        return None
+    low, high = tensor.quantization.dequantize(np.array(tensor.dtype.bounds))
+    return low, high
+
+
+def _balanced(values: Array, line: tuple[Array, Array] | None) -> Array:
+    return values if line is None else values * line[0] + line[1]
+
+
+def _fit_line(tensor: Tensor, wanted: Array, found: Array, with_offset: bool) -> tuple[Array, Array]:
+    """By least squares, the gain and offset from each channel of the reference's values to the candidate's."""
     wanted, found = (values.reshape(-1, tensor.shape[-1]) for values in (wanted, found))
-    counted = wanted
-    if tensor.quantization:  # clipped values say nothing about the factor, unless a channel has no others
+    counted = np.ones(found.shape, bool)
+    if tensor.quantization:  # clipped values say nothing about the line, unless a channel has no others
         low, high = tensor.quantization.dequantize(np.array(tensor.dtype.bounds))
-        free = wanted * ((found > low) & (found < high))
-        counted = np.where(free.any(axis=0), free, wanted)
-    gains = np.einsum("ij,ij->j", counted, found) / np.einsum("ij,ij->j", counted, counted)
-    return np.where(np.isfinite(gains) & (gains > 0), gains, np.float32(0))
+        free = (found > low) & (found < high)
+        counted = free | ~(free & (wanted != 0)).any(axis=0)
+    wanted_mean, found_mean = (values.mean(axis=0, where=counted) * with_offset for values in (wanted, found))
+    deviations = (wanted - wanted_mean) * counted
+    gains = np.einsum("ij,ij->j", deviations, found - found_mean) / np.einsum("ij,ij->j", deviations, deviations)
+    gains = np.where(np.isfinite(gains) & (gains > 0), gains, np.float32(with_offset))
+    return gains, found_mean - gains * wanted_mean
 
 
 def _powers(wanted: Array, found: Sequence[Array], visible: tuple[float, float]) -> Array:

@@ -16,9 +16,14 @@ from nnexport.quantization.interval import Range
 _RECORDS = 16  # any shift is exact, so a rough one will do
 
 
+def shiftable(graph: Graph, pinned: Collection[Tensor]) -> list[Node]:
+    """The nodes whose results can be shifted."""
+    return [node for node in graph.nodes if _can_shift(graph, node) and node.output not in pinned]
+
+
 def centre_channels(graph: Graph, data: Dataset, pinned: Collection[Tensor]) -> None:
     """In place."""
-    nodes = [node for node in graph.nodes if _can_shift(graph, node) and node.output not in pinned]
+    nodes = shiftable(graph, pinned)
     if not nodes:
         return
     middles = {node: np.zeros(node.output.shape[-1], np.float32) for node in nodes}
@@ -31,13 +36,13 @@ def centre_channels(graph: Graph, data: Dataset, pinned: Collection[Tensor]) -> 
         _shift(graph, node, middle)
 
 
-def align_biases(graph: Graph, ranges: Mapping[Tensor, Range]) -> None:
+def align_biases(graph: Graph, nodes: list[Node], ranges: Mapping[Tensor, Range]) -> None:
     """Shift by less than a step, so that int8 holds each bias exactly. In place.
 
     A channel rests at its bias wherever its input is all zeros. Those rounding errors would all be alike, and add up.
     """
-    for node in graph.nodes:
-        if _can_shift(graph, node) and not ranges[node.output].pinned and (bias := _parts(node)[2]).any():
+    for node in nodes:
+        if (bias := _parts(node)[2]).any():
             step = np.float32(ranges[node.output].narrow.scale(DType.INT8))
             _shift(graph, node, bias - np.rint(bias / step) * step)
 

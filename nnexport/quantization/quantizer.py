@@ -12,7 +12,9 @@ from nnexport.quantization.fitting import fit_weights
 from nnexport.quantization.hazards import warn_of_hazards
 from nnexport.quantization.importance import measure_importance
 from nnexport.quantization.integer_inputs import make_indices_integer
+from nnexport.quantization.interval import EVERYTHING
 from nnexport.quantization.judging import Judge
+from nnexport.quantization.logits import deciding_interval, logits_of
 from nnexport.quantization.overrides import Pins
 from nnexport.quantization.plan import Plan
 from nnexport.quantization.precisions import Precisions
@@ -39,6 +41,7 @@ class Quantizer:
         self.overrides = recipe.overrides(source)
         self.precisions = Precisions(recipe, Pins(source, recipe.scheme, self.overrides))
         self.notes = list(recipe.config.notes)
+        self.visible = EVERYTHING  # the outputs' values, or their logits', that make a difference
         self._sample: list[Feed] = []
         self._judge: Judge | None = None
         graph = source.copy()
@@ -81,7 +84,8 @@ class Quantizer:
 
         peak = max(memory_profile(graph), default=1)
         self._sample = list(fitted.sample(_count(_FITTED_BYTES / peak, _MOST_FITTED) * data.batch).feeds())
-        self._judge = Judge(graph, judged.sample(_MOST_JUDGED))
+        self.visible = deciding_interval(graph, data)
+        self._judge = Judge(graph, judged.sample(_MOST_JUDGED), self.visible)
         importance = None
         if props.ranges == "auto":
             work = sum(tensor.size + _VALUES_PER_OP for tensor in activations(graph))
@@ -95,6 +99,8 @@ class Quantizer:
             tuning = plain
         elif importance:  # again, now that the judged records have shown how far new ones reach
             tuning = tune(prepared, classes, seen, importance, data.feed_count)
+        if self.visible != EVERYTHING and (logits := logits_of(graph, graph.outputs[0])):
+            tuning.intervals[logits] = seen[logits].overall.clipped(self.visible)
         return settle(prepared, seen, tuning, props, data)
 
     def _draft(self, calibrated: Calibrated) -> Graph:

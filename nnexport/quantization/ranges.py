@@ -11,7 +11,7 @@ from nnexport.graph import Array, Graph, Tensor
 from nnexport.quantization import gates
 from nnexport.quantization.balance import rescale
 from nnexport.quantization.calibration import Extremes, activations, observe
-from nnexport.quantization.centring import align_biases
+from nnexport.quantization.centring import align_biases, shiftable
 from nnexport.quantization.interval import Interval, Range
 from nnexport.quantization.preparation import Prepared
 from nnexport.quantization.saturation import cap_interval
@@ -34,7 +34,9 @@ def settle(
 ) -> Calibrated:
     """A copy of the graph with the tuning's factors in it, and a range for each activation by the user's method."""
     graph = prepared.graph.copy()
-    renamed = rescale(graph, tuning.factors)
+    shifted = shiftable(graph, prepared.stated) if props.balance else []
+    # Shifted tensors are renamed along with the scaled ones, since neither holds the source's values.
+    renamed = rescale(graph, {node.output: np.ones(node.output.shape[-1]) for node in shifted} | tuning.factors)
     gates.apply(graph, gates.drop_idle_gate, lambda node: node.output not in prepared.stated)
     balanced = {
         renamed.get(tensor, tensor): Extremes(*(side / tuning.factors.get(tensor, 1) for side in found))
@@ -55,8 +57,7 @@ def settle(
             capped = ranges[node.output]
             ranges[node.inputs[0]] = ranges[node.output] = Range(capped.narrow.clipped(cap), capped.wide.clipped(cap))
     ranges |= {tensor: Range(interval, interval, pinned=True) for tensor, interval in prepared.stated.items()}
-    if props.balance:
-        align_biases(graph, ranges)
+    align_biases(graph, shiftable(graph, prepared.stated) if props.balance else [], ranges)
     return Calibrated(graph, balanced, ranges)
 
 

@@ -15,7 +15,7 @@ from nnexport.quantization.balance import factors_by_range, tensor_factors, turn
 from nnexport.quantization.calibration import Extremes
 from nnexport.quantization.importance import BINS, Importance
 from nnexport.quantization.interval import EVERYTHING, Interval
-from nnexport.quantization.judging import logits_of
+from nnexport.quantization.logits import logits_of
 from nnexport.quantization.preparation import Prepared
 from nnexport.quantization.saturation import cap_interval
 from nnexport.quantization.sharing import range_leaders

@@ -48,5 +48,5 @@ def _squared_errors(search: Search, graphs: Iterable[Graph], count: int) -> list
     data = search.evaluator.data
     macs = sum(node.op.macs(node) for node in search.graph.nodes) / data.batch
     records = min(max(int(_MACS_PER_MODEL / max(macs, 1)), _FEWEST_RECORDS), _MOST_RECORDS)
-    judge = Judge(search.graph, data.sample(records), search.executor)
+    judge = Judge(search.graph, data.sample(records), search.quantizer.visible, search.executor)
     return [min(error, 1e30) ** 2 for error in judge.errors(progress.track(graphs, "ranking ops", count))]

@@ -3,6 +3,7 @@ import pytest
 
 from nnexport import ops
 from nnexport.datasets import open_dataset
+from nnexport.evaluation import Evaluator
 from nnexport.quantization import Quantizer, Recipe
 from tests.layers.helpers import noise
 from tests.passes.helpers import Sketch, codes
@@ -121,3 +122,5 @@ def test_an_offset_between_two_weighted_ops_is_taken_out_where_that_is_exact(siz
     assert decibels(graph, centred) > 90
     biases = [np.abs(g.nodes[0].inputs[2].data).max() for g in (graph, centred)]
     assert (biases[1] < biases[0] / 20) == (size == 1)
+    errors = Evaluator(graph, records(graph)).per_layer(quantized(graph))
+    assert {layer.layer for layer in errors if layer.own_sqnr_db > 25} == {"first", "last", "softmax"}

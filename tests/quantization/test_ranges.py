@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from nnexport import ops
+from nnexport.evaluation import Evaluator
 from nnexport.graph import DType
 from nnexport.quantization import Interval
 from tests.layers.helpers import noise
 from tests.passes.helpers import Sketch
-from tests.quantization.models import quantized
+from tests.quantization.models import dense, outputs, quantized, weighted
 
 
 def input_range(scheme, data, op=None):
@@ -50,3 +51,13 @@ def test_no_range_is_spent_where_the_only_reader_is_flat():
 
 def test_int16_leaves_room_for_records_beyond_the_calibration_data():
     assert input_range("int16", RAMP).high == pytest.approx(404, rel=1e-4)
+
+
+def test_logits_get_finer_steps_where_the_softmax_is_saturated_and_no_blame_for_it():
+    sketch = Sketch((1, 1))
+    graph = sketch.giving(sketch(ops.Softmax(), dense(sketch, sketch.x, "logits", [[40], [-40], [0]], [0, 0, 1])))
+    data = noise(200, 1)
+    found = quantized(graph, data=data)
+    assert weighted(found, "logits").output.quantization.scale < 0.1 < np.ptp(data * 40) / 255
+    assert np.abs(outputs(found, data) - outputs(graph, data)).mean() < 0.01
+    assert min(layer.own_sqnr_db for layer in Evaluator(graph, data).per_layer(found)) > 20
