@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterator
 
+import numpy as np
+
 from benchmarks.bench import HERE, Bench, Subject, table
 from benchmarks.processes import alternate, run_process
 
@@ -12,7 +14,11 @@ def run(bench: Bench) -> str:
     return "\n\n".join(
         [
             table(headers, (_exports(bench, subject) for subject in bench.subjects.values())),
-            table(["Ours ÷ the peer's", "Ratio"], [*_large_model(bench), *_start_up(bench), *_evaluation(bench)]),
+            table(["Ours ÷ the peer's", "Ratio"], [*_large_model(bench), *_start_up(bench)]),
+            table(
+                ["`evaluate` ÷ a bare loop (our seconds)", "Test records", "Ten times as many"],
+                (_evaluation(bench, subject) for subject in bench.subjects.values()),
+            ),
         ]
     )
 
@@ -53,13 +59,14 @@ def _start_up(bench: Bench) -> Iterator[tuple[str, str]]:
         yield f"`{name}` ÷ `import numpy`", f"{usage.seconds / numpy.seconds:.2f}"
 
 
-def _evaluation(bench: Bench) -> Iterator[tuple[str, str]]:
-    for subject in bench.subjects.values():
-        run_process(bench.export(subject, "int8"))
-        files = bench.float_file(subject), bench.output
-        commands = [
-            bench.ours("evaluate", *files, "--data", subject.test),
-            [sys.executable, HERE / "plain.py", *files, subject.test],
-        ]
-        ours, bare = alternate(commands, 3 * bench.rounds)
-        yield f"`evaluate` ÷ a bare loop: {subject.title} ({bare.seconds:.2f} s)", f"{ours.seconds / bare.seconds:.2f}"
+def _evaluation(bench: Bench, subject: Subject) -> list[str]:
+    """With the test records ten times over as well, since most of a small evaluation is start-up."""
+    run_process(bench.export(subject, "int8 | effort=fast"))
+    files, tenfold = (bench.float_file(subject), bench.output), bench.scratch / "tenfold.npy"
+    np.save(tenfold, np.concatenate([np.load(subject.test)] * 10))
+    cells = []
+    for data in (subject.test, tenfold):
+        commands = [bench.ours("evaluate", *files, "--data", data), [sys.executable, HERE / "plain.py", *files, data]]
+        ours, bare = alternate(commands, bench.rounds)
+        cells.append(f"{ours.seconds / bare.seconds:.2f} ({ours.seconds:.2f})")
+    return [subject.title, *cells]

@@ -1,17 +1,22 @@
 """Watches the float model's activations on real records."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nnexport import progress
 from nnexport.errors import DataError
+from nnexport.evaluation.executors import run_in_order, thread_pool
 from nnexport.graph import Array, Constant, DType, Graph, Tensor
 from nnexport.quantization.interval import Interval
 from nnexport.runtime import Runner
 
 Feed = tuple[Array, ...]
+
+_VALUES_WORTH_A_THREAD = range(200_000, 50_000_000)  # fewer are too quick, and more take too much memory
 
 
 class Extremes(NamedTuple):
@@ -45,9 +50,15 @@ def observe(graph: Graph, feeds: Iterable[Feed]) -> Iterator[dict[Tensor, Array]
     watched.signature = None
     watched.outputs = [tensor for tensor in activations(graph) if graph.producer(tensor)]
     runner = Runner(watched) if watched.outputs else None
-    for feed in feeds:
+
+    def run(feed: Feed) -> dict[Tensor, Array]:
         inputs = {tensor: value for tensor, value in zip(graph.inputs, feed) if tensor.dtype is DType.FLOAT32}
-        yield inputs | dict(zip(watched.outputs, runner.run(feed) if runner else ()))
+        return inputs | dict(zip(watched.outputs, runner.run(feed) if runner else ()))
+
+    # A second thread runs the next feeds while the caller is busy with this one.
+    pays = sum(tensor.size for tensor in watched.outputs) in _VALUES_WORTH_A_THREAD
+    with thread_pool(1) if pays else nullcontext() as executor:
+        yield from (values for _, values in run_in_order(executor, ((None, partial(run, feed)) for feed in feeds)))
 
 
 def calibrate(graph: Graph, feeds: Iterable[Feed], count: int | None = None) -> dict[Tensor, Extremes]:
