@@ -86,6 +86,8 @@ SCHEMES: dict[str, tuple[Any, ...]] = {
 
 _ACTIVATIONS = {"int8": DType.INT8, "int16": DType.INT16, "uint8": DType.UINT8, "mixed": DType.INT8}
 
+_NOT_SCHEMES = {"int4": "use 'int8 | weights=int4'", "float32": "leave the scheme out for a float file"}
+
 # Keys that act only when another key has a certain value.
 _DEPENDENT_KEYS = {
     "min_percentile": "ranges=percentile",
@@ -143,7 +145,9 @@ def parse_scheme(text: str) -> Scheme:
     name, _, rest = text.partition("|")
     name, items = name.strip().lower(), [rest] if rest.strip() else []
     if name not in SCHEMES:
-        raise PropertyError(f"no quantization scheme is called '{name}'", fix=suggest(name, SCHEMES))
+        joined = "join the name and each key with |, as in 'int8 | effort=fast'" if "=" in name else ""
+        fix = joined or _NOT_SCHEMES.get(name) or suggest(name, SCHEMES)
+        raise PropertyError(f"no quantization scheme is called '{name}'", fix=fix)
     with place(f"scheme {name}"):
         require_known(items, *SCHEMES[name])
         loaded = {props: load_properties(items, props)[0] for props in SCHEMES[name]}

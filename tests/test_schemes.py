@@ -13,6 +13,9 @@ def test_a_scheme_prints_what_was_stated_and_reads_back():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("int4", "weights=int4"),
+        ("float32", "leave the scheme out"),
+        ("int8,effort=fast", "join the name and each key"),
         ("int88", "did you mean 'int8'"),
         ("int8 | granularty=layer", "did you mean 'granularity'"),
         ("int8 | qerror_ratio=0.5", "qerror_ratio"),

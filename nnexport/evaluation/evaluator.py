@@ -94,7 +94,7 @@ class Evaluator:
         self._sweep([runner], partial(measure_outputs, kinds), add, label="evaluating")
         outputs = tuple(tally.result(len(self.data)) for tally in tallies)
         if any(kinds) and self.data.has_labels and not any(output.reference_accuracy for output in outputs):
-            warn("the labels fit no output, so accuracy was not measured; give class numbers from 0, or one-hot rows")
+            warn("the labels fit no output, so they were not used; give class numbers from 0, or one-hot rows")
         return Comparison(outputs, len(self.data), runner.kernels)
 
     def per_layer(self, candidate: Model) -> list[LayerError]:

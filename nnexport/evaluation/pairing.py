@@ -49,9 +49,8 @@ def _require_alike(what: str, wanted: Tensor, found: Tensor) -> None:
                 fix="export both with the same --layout",
             )
         same_records = wanted.rank > 1 and wanted.shape[1:] == found.shape[1:]
-        raise ShapeError(
-            cause, fix="export both with the same --batch" if same_records else "compare two forms of one model"
-        )
+        same_batch = "give that --batch here too, or export both with the same --batch"
+        raise ShapeError(cause, fix=same_batch if same_records else "compare two forms of one model")
     kinds = [tensor.dtype.numpy.kind if not tensor.quantization else "f" for tensor in (wanted, found)]
     if "c" in kinds:
         raise ShapeError(f"{what} is complex, and only real values can be compared")

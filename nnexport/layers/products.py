@@ -35,7 +35,8 @@ class Dot(Layer[DotProps], type_name="dot", extension=True):
     arity = (2, 2)
 
     def lower(self, build: Builder, *inputs: Value) -> Value:
-        rows, kept = [], []
+        rows = []
+        kept: list[int] = []
         for x, axis in zip(inputs, self.props.axes):
             axis = sample_axis(axis, x.rank)
             if self.props.normalize:

@@ -67,7 +67,7 @@ def check_passes(baseline: Baseline, runner: Runner, original: Callable[[], Grap
 
 def _tolerances(baseline: Baseline) -> Array:
     """For each feed and output."""
-    return _TOLERANCE * np.array([list(map(_magnitude, outputs)) for outputs in baseline.outputs]) + _FLUSHED
+    return np.array([[_TOLERANCE * _magnitude(y) + _FLUSHED for y in outputs] for outputs in baseline.outputs])
 
 
 def _telling(baseline: Baseline, allowed: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nnexport import ops
 from nnexport.errors import PropertyError, UsageError, place, suggest
-from nnexport.graph import DType, Graph, Node, Tensor
+from nnexport.graph import DType, Fixed, Graph, Node, Tensor
 from nnexport.properties import load_strictly, string_pairs
 from nnexport.quantization.interval import Interval
 from nnexport.schemes import OverrideProps, Scheme
@@ -57,6 +57,8 @@ class Pins:
                 leaves = tensor in graph.outputs or not readers
                 left = [name for name in node.layers if leaves or any(name not in r.layers for r in readers)]
                 stated[tensor] = self._merged(left).range
+                if stated[tensor] and isinstance(node.op.quantization, Fixed):
+                    raise UsageError(f"layer {node}: the kernel fixes its result's range", fix="remove range= from it")
         return {
             tensor: Interval(min(bounds[0], 0), max(bounds[1], 0))
             for tensor, bounds in stated.items()

@@ -1,5 +1,7 @@
 """The accuracy that a mixed plan has to reach."""
 
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
 from nnexport.datasets import Dataset
 from nnexport.errors import UsageError
 from nnexport.evaluation import Evaluator
@@ -39,9 +41,9 @@ class Budget:
         if self._evaluators:
             mae, agreement = self._worst_figures(result)
             if self._gate.max_mae is not None and mae > self._gate.max_mae:
-                missed.append(f"max_mae={mae:.3g}")
+                missed.append(f"max_mae={_rounded(mae, ROUND_CEILING)}")
             if self._gate.min_agreement is not None and agreement < self._gate.min_agreement:
-                missed.append(f"min_agreement={agreement:.3g}")
+                missed.append(f"min_agreement={_rounded(agreement, ROUND_FLOOR)}")
         return missed
 
     def _worst_figures(self, result: Result) -> tuple[float, float]:
@@ -55,3 +57,8 @@ class Budget:
             errors = [float("inf") if comparison.mae is None else comparison.mae for comparison in comparisons]
             self._figures[id(result)] = max(errors), min(agreements, default=1)
         return self._figures[id(result)]
+
+
+def _rounded(figure: float, rounding: str) -> str:
+    """To the side on which it can be met, since users type it back as their budget."""
+    return f"{float(Context(prec=3, rounding=rounding).create_decimal(repr(figure))):g}"

@@ -44,6 +44,10 @@ def test_a_stated_range_is_kept(effort):
     assert ranges == [pytest.approx((-5, 5.2)), pytest.approx((0, 2.55))]
 
 
+def test_a_range_that_the_kernel_would_overrule_is_an_error(scratch):
+    assert "the kernel fixes" in run(f"export {INT8} --set 'scores: range=0,2'", 2).error
+
+
 def test_a_layer_that_was_fused_away_can_still_be_named():
     model = nnexport.Model()
     model.add("input", "name=x | input_shape=3:6:5")

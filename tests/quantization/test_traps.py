@@ -116,9 +116,11 @@ def test_a_result_far_smaller_than_its_operands_stays_small(scheme):
 def test_a_branch_that_a_concatenation_wipes_out_is_named():
     sketch = Sketch((1, 4))
     branches = [dense(sketch, sketch.x, name, noise(3, 4) * gain) for name, gain in (("boxes", 1e3), ("scores", 0.1))]
-    graph = sketch.giving(sketch(ops.Concatenation(axis=1), *branches, name="joined"))
-    with pytest.warns(ExportWarning, match=r"'joined'.*branch 'scores' is wiped out"):
-        quantized(graph)
+    joined = sketch(ops.Concatenation(axis=1), *branches, name="joined")
+    graph = sketch.giving(sketch(ops.Mul(), joined, np.float32([1e-4] * 3 + [1] * 3), name="last"))
+    for overrides in ([], ["joined: dtype=int16"]):
+        with pytest.warns(ExportWarning, match=r"'joined'.*branch 'scores' is wiped out.*--set 'last: dtype=int16'"):
+            quantized(graph, "int8", *overrides)
 
 
 @pytest.mark.parametrize("scheme", ["int8", "int16"])

@@ -104,8 +104,9 @@ def test_an_absolute_budget_is_met(budget):
 
 
 def test_a_pin_that_rules_the_budget_out_is_an_error_giving_what_is_reachable():
-    with pytest.raises(BudgetError, match=r"the best is max_mae=0\.\d+"):
+    with pytest.raises(BudgetError, match=r"the best is max_mae=0\.\d+") as caught:
         quantized(chain(), "mixed | max_mae=0.05", "d5: dtype=int8")
+    assert "d5" not in layers_of(quantized(chain(), f"mixed | {caught.value.cause.split()[-1]}", "d5: dtype=int8"))
 
 
 @pytest.mark.parametrize("budget", ["max_mae=1e-9", "max_bytes=100"])
