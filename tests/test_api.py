@@ -140,3 +140,18 @@ def test_saving_as_ini_has_a_report_but_no_bytes():
     assert "saved.bin" in str(result.report) and "saved.bin" in result.report.to_html()
     with pytest.raises(nnexport.Error, match="no TFLite file"):
         bytes(result)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "remedy"),
+    [
+        (lambda: nnexport.load("digits.ini")[0], "use one of image, conv1"),
+        (lambda: nnexport.export(nnexport.export("digits.ini"), "digits.cc"), "write it to a .tflite file"),
+        (lambda: nnexport.export("digits.ini", batch="2"), "a batch of '2'"),
+        (lambda: nnexport.export("digits.ini", data="digits.npz", preprocess=abs), "apply a function to the data"),
+        (lambda: nnexport.solve("digits.ini", "mixed", "digits.npz", observer="trail"), "give Dumper"),
+    ],
+)
+def test_a_plausible_mistake_gets_its_remedy(mistake, remedy, scratch):
+    with pytest.raises(nnexport.Error, match=remedy):
+        mistake()

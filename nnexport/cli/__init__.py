@@ -2,11 +2,12 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nnexport.cli.arguments import build_parser
+from nnexport.cli.arguments import parse
 from nnexport.cli.terminal import print_result, progress_bars, tell, warning_lines
 from nnexport.errors import Error, LimitError, collect_warnings
 
@@ -22,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     with collect_warnings() as noted, warning_lines(), progress_bars():
         try:
-            return _run(words)
+            return _run(words, owns_process=argv is None)
         except Error as error:
             message, status = str(error), error.exit_status
         except MemoryError:
@@ -47,12 +48,15 @@ def _spare_collections() -> None:
     atexit.register(gc.freeze)
 
 
-def _run(words: Sequence[str]) -> int:
+def _run(words: Sequence[str], owns_process: bool) -> int:
     try:
-        arguments = vars(build_parser().parse_args(words))
+        arguments = parse(words)
     except SystemExit:  # --help and --version
         print_result("", end="")
         return 0
+    if owns_process and not (arguments.get("quantize") or arguments.get("quant_config")):
+        # NumPy's idle threads spin on the cores that the interpreters need. The quantizer has work for them.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from nnexport.cli.commands import run_command
 
     as_json = arguments.pop("json")

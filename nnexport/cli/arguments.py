@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that --help is quick."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import nnexport
@@ -31,6 +32,18 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, fix=f"see {self.prog} --help")
+
+
+def parse(words: Sequence[str]) -> dict[str, Any]:
+    arguments, rest = build_parser().parse_known_args(words)
+    if rest:
+        fix = f"see nnexport {arguments.command} --help"
+        if any("=" in word and not word.startswith("-") for word in rest):
+            fix = "join keys with | inside one pair of quotes, as in -q 'int8 | effort=fast'"
+        elif words[0] != arguments.command:
+            fix = f"put options after '{arguments.command}'"
+        raise UsageError(f"unrecognized arguments: {' '.join(rest)}", fix)
+    return vars(arguments)
 
 
 def build_parser() -> Parser:

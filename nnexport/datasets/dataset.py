@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnexport.datasets import images
 from nnexport.datasets.numpy_files import npy_source, npz_source
 from nnexport.datasets.objects import object_source
 from nnexport.datasets.preprocess import PreprocessProps, parse_preprocess
@@ -166,6 +167,8 @@ def _path_source(path: Path, slots: Slots) -> Source:
         return hdf5_source(path, slots)
     if suffix in (".npy", ".npz"):
         raise FormatError(f"is not a valid {suffix} file", fix="save it again with numpy")
+    if suffix in images.FORMATS:
+        raise FormatError("is a single image", fix="give the folder that holds the images")
     if b"\0" in start:
         raise FormatError("is not a known form of data", fix="give HDF5, .npz, .npy, a folder or a UTF-8 list file")
     return list_source(path, slots)

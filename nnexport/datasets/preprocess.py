@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from nnexport.errors import place
+from nnexport.errors import UsageError, place
 from nnexport.graph import Array
 from nnexport.properties import FLOAT, Property, Strings, list_of, load_strictly
 
@@ -45,6 +45,8 @@ class Step(NamedTuple):
 def parse_preprocess(preprocess: PreprocessProps | Strings | None) -> PreprocessProps | None:
     if preprocess is None or isinstance(preprocess, PreprocessProps):
         return preprocess
+    if callable(preprocess):
+        raise UsageError("preprocess takes keys such as 'scale=1/255'", fix="apply a function to the data yourself")
     with place("preprocess"):
         return load_strictly(preprocess, PreprocessProps)
 

@@ -15,6 +15,7 @@ from nnexport.files import read_text, reading
 from nnexport.graph import Array
 
 _NOTES = (".txt", ".md", ".json", ".csv")  # what people keep beside raw records
+_NUMBERS = re.compile(r"[-+\d]*[.,;][-+.,;\s\deE]+")  # a row of a table
 _CLUTTER = ("thumbs.db", "desktop.ini")
 
 
@@ -53,6 +54,8 @@ def list_source(path: Path, slots: Slots) -> Source:
         names = re.findall(r'"([^"]+)"|(\S+)', lines[row])
         found = [(quoted or bare, find(quoted or bare)) for quoted, bare in names]
         if missing := [name for name, file in found if not file]:
+            if _NUMBERS.fullmatch(lines[-1]):
+                raise FormatError("holds numbers, not file names", fix="save them with numpy as .npy or .npz")
             raise FormatError(
                 f"lists '{missing[0]:.120}', which is not a file",
                 fix="give paths from the working folder or from the list's folder",

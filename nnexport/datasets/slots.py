@@ -69,6 +69,9 @@ class Slot(NamedTuple):
                     f"{found}: the data is in the other channel order, {orders[0]} where the model is {orders[1]}",
                     fix=f"transpose it with {move.format(-len(record))}, or export the model in the data's layout",
                 )
+        if prod(self.shape) in (prod(shape), prod(shape[1:]) if stacked else None):
+            axes = list(self.shape[1:] if self.shape[:1] == (1,) else self.shape)
+            return DataError(found, fix=f"if the values are in the model's order, reshape each record to {axes}")
         return DataError(found, fix="give data that was made for this model")
 
     def ready(self, stored: Array, where: Callable[[int], str]) -> Array:

@@ -49,13 +49,13 @@ class Model:
     def __iter__(self) -> Iterator[Layer[Any]]:
         return iter(self._layers.values())
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._layers or name.lower() in self._layers
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and (name in self._layers or name.lower() in self._layers)
 
     def __getitem__(self, name: str) -> Layer[Any]:
         """The layer, with its shapes worked out as far as they can be."""
         if name not in self:
-            raise UsageError(f"no layer is called '{name}'", fix=suggest(name, self._layers))
+            raise UsageError(f"no layer is called '{name}'", fix=suggest(str(name), self._layers))
         layer = self._layers.get(name) or self._layers[name.lower()]
         with suppress(Error):  # an unfinished model still gives its layers; whatever needs the shapes fails later
             self._connect([layer])

@@ -9,6 +9,7 @@ from nnexport.errors import AccuracyError, BudgetError, DataError, UsageError, c
 from nnexport.evaluation import Comparison, Evaluator, LayerError
 from nnexport.pipeline.golden_check import measure_golden
 from nnexport.pipeline.job import Job
+from nnexport.pipeline.remedies import better_schemes, widening
 from nnexport.report import words
 from nnexport.report.facts import Check
 from nnexport.runtime import Runner
@@ -57,7 +58,7 @@ def judge(job: Job, scheme: Scheme) -> None:
     job.note(accuracy=comparison, layer_errors=tuple(layers))
     if not faults:
         job.note(checks=(Check("accuracy", "passed", _basis(comparison)),))
-        _warn_of_disagreement(comparison)
+        _warn_of_disagreement(comparison, scheme)
         return
 
     blamed = _blamed(layers)
@@ -67,7 +68,7 @@ def judge(job: Job, scheme: Scheme) -> None:
         cause += f"; most error arises in {listing(named)}"
     if not job.options.force:
         with place(job.source.name):
-            raise AccuracyError(cause, fix=_remedy(scheme, blamed))
+            raise AccuracyError(cause, fix=_remedy(job, scheme, blamed))
     warn(f"{cause}; it is kept only because of --force")
     job.note(checks=(Check("accuracy", "forced", f"{listing(faults, most=2)}, on {_basis(comparison)}"),))
 
@@ -105,12 +106,12 @@ def _misses(comparison: Comparison, scheme: Scheme) -> Iterator[str]:
             yield f"output '{name}' has a top-1 agreement of {agreement:.1%} (min_agreement={scheme.min_agreement:g})"
 
 
-def _warn_of_disagreement(comparison: Comparison) -> None:
+def _warn_of_disagreement(comparison: Comparison, scheme: Scheme) -> None:
     for output in comparison.outputs:
         if output.class_scores and output.top1 and output.top1.value < DOUBTFUL_AGREEMENT:
             warn(
                 f"output '{output.name}' picks float's class on only {output.top1.value:.0%} of "
-                f"{counted(comparison.records, 'record')}; see --per-layer, or try -q mixed"
+                f"{counted(comparison.records, 'record')}; see --per-layer, or try {better_schemes(scheme)}"
             )
 
 
@@ -118,11 +119,8 @@ def _blamed(layers: Sequence[LayerError]) -> list[LayerError]:
     return [layer for layer in layers[:_MOST_BLAMED] if layer.own_sqnr_db <= layers[0].own_sqnr_db + _BLAMED_WITHIN_DB]
 
 
-def _remedy(scheme: Scheme, blamed: Sequence[LayerError]) -> str:
-    ideas = ["check that the data and --preprocess match training"]
-    if blamed and scheme.needs_data:
-        wider = "float32" if blamed[0].precision == "int16" else "int16"
-        ideas.append(f"try --set '{words.name(blamed[0].layer)}: dtype={wider}'")
-    if scheme.name not in ("mixed", "int16"):
-        ideas.append("try -q mixed or -q int16" if scheme.needs_data else "try another scheme")
+def _remedy(job: Job, scheme: Scheme, blamed: Sequence[LayerError]) -> str:
+    ideas = ["check that the data and --preprocess match training", f"try {better_schemes(scheme)}"]
+    if blamed and scheme.needs_data and (settings := widening(job.reference, blamed[0], job.target)):
+        ideas.append(f"add {settings}")
     return f"{', '.join(ideas)}, or write it anyway with --force"

@@ -115,6 +115,8 @@ def choose_recipe(options: Options, target: Target) -> "Recipe | None":
         options.refuse(["data"], f"beside --eval-data, since {scheme.name} calibrates nothing", "use another scheme")
     if scheme.name != "mixed":
         options.refuse(["metric", "observer"], f"on {scheme.name}, which searches for nothing", "use the mixed scheme")
+    if options.observer is not None and not hasattr(options.observer, "on_trial"):
+        raise UsageError(f"{options.observer!r} is not an observer", fix="give Dumper(folder)")
     if not has_data:
         if scheme.min_agreement is not None or scheme.max_mae is not None:
             raise UsageError("min_agreement and max_mae need records to measure on", fix="give --data")

@@ -40,13 +40,17 @@ class Source(NamedTuple):
         return self.path is not None and self.path.suffix.lower() == ".tflite"
 
     @property
+    def is_bytes(self) -> bool:
+        return self.path is None and isinstance(self.model, SupportsBytes | bytearray | memoryview | bytes)
+
+    @property
     def is_stored_file(self) -> bool:
         """Whether it is a .tflite that no option asks to change."""
         return self.is_tflite and self == Source(self.model)
 
     def runnable(self) -> tuple[Graph | bytes | Path, list[Path]]:
         """TFLite bytes or a file as they are, or else the graph of a float export; and the files that were read."""
-        if isinstance(self.model, SupportsBytes | bytearray | memoryview | bytes) and self.path is None:
+        if self.is_bytes:
             return bytes(self.model), []
         if self.path and self.is_stored_file:
             return self.path, [self.path]
@@ -62,12 +66,14 @@ class Source(NamedTuple):
         if self.layout not in LAYOUTS:
             raise UsageError(f"no layout is called '{self.layout}'", fix=suggest(str(self.layout), LAYOUTS))
         if self.batch is not None and not (isinstance(self.batch, int | np.integer) and self.batch > 0):
-            raise UsageError(f"a batch of {self.batch} is not possible", fix="give a positive integer")
+            raise UsageError(f"a batch of {self.batch!r} is not possible", fix="give a positive integer")
         asks_for_weights = self.weights is not None or self.random_weights
         if isinstance(self.model, Model | Graph):
             if asks_for_weights or self.input_shape is not None:
                 raise UsageError("the model is already loaded", fix="give its weights and input_shape to load()")
             return self.model.copy() if isinstance(self.model, Graph) else self.model
+        if self.is_bytes:
+            raise UsageError("the model is already exported", fix="write it to a .tflite file and give that path")
         if self.path and self.is_tflite and not asks_for_weights:
             from nnexport.formats.tflite import load_tflite
 

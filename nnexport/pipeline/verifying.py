@@ -1,5 +1,6 @@
 """The verify command, and the public verifier."""
 
+import shlex
 from typing import Any
 
 from nnexport import flatbuffer, verification
@@ -33,7 +34,9 @@ def verify_file(model: PathLike, expect: str | None, target: str | None, max_op_
     if verdict.passed:
         return facts
     message = f"{model}: {counted(len(verdict.faults), 'fault')} for {runtime}, such as {verdict.faults[0]}"
-    failure = Failure(f"{message}; export it again from its source", VerificationError.exit_status)
+    wanted = f"--target {runtime}" + (f" -q {shlex.quote(expect)}" if expect else "")
+    wanted += " and the same --max-op-version" if max_op_versions else ""
+    failure = Failure(f"{message}; export its source with {wanted}", VerificationError.exit_status)
     return facts._replace(ok=False, error=failure)
 
 

@@ -1,9 +1,11 @@
 """The facts for a terminal. An export's summary fits one screen, whatever the model."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from shutil import get_terminal_size
 from textwrap import wrap
 from typing import TYPE_CHECKING
+from unicodedata import combining, east_asian_width
 
 from nnexport.errors import counted, listing
 from nnexport.report import words
@@ -37,10 +39,21 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: int, wide
         *cells, last = map(words.printable, row)
         first, *further = (widest and wrap(last, widest)) or [last]
         lines += [[*cells, first], *([*[""] * len(cells), part] for part in further)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    formats = "  ".join(f"{{:{'<' if column < left else '>'}{width}}}" for column, width in enumerate(widths))
+    widths = [max(map(_columns, column)) for column in zip(*lines)]
     lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(formats.format(*line).rstrip() for line in lines) if len(lines) > 2 else ""
+
+    def padded(column: int, cell: str) -> str:
+        gap = " " * (widths[column] - _columns(cell))
+        return cell + gap if column < left else gap + cell
+
+    return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines) if len(lines) > 2 else ""
+
+
+def _columns(text: str) -> int:
+    """On a terminal, East Asian letters take two, and combining accents none."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (east_asian_width(letter) in "WF") for letter in text if not combining(letter))
 
 
 def _export(facts: Facts) -> Iterator[str]:

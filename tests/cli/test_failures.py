@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from nnexport.files import write_files
 from nnexport.pipeline import stages
@@ -22,7 +24,9 @@ COMMAND = [sys.executable, "-m", "nnexport"]
         ("", "required: COMMAND"),
         ("exprot", "invalid choice"),
         ("export", "required: MODEL"),
-        ("export digits.ini --forc", "unrecognized arguments"),
+        ("export digits.ini --forc", "unrecognized arguments: --forc; see nnexport export --help"),
+        ("export digits.ini -q int8 effort=fast", "inside one pair of quotes"),
+        ("--force export digits.ini", "put options after 'export'"),
         ("export digits.ini --batch two", "invalid int value"),
         ("export digits.ini --batch 0", "batch of 0"),
         ("export missing.ini", "missing.ini: cannot be read"),
@@ -153,3 +157,33 @@ def test_progress_shows_on_a_terminal_and_not_in_a_pipe(scratch):
 def test_help_and_version_succeed():
     assert "--quant-config" in run("export --help").out
     assert run("--version").out.startswith("nnexport 0.")
+
+
+def test_the_export_that_verify_suggests_passes(scratch):
+    run("export digits.ini")
+    check = "verify digits.tflite --target micro --expect 'int8 | granularity=layer'"
+    options = run(check, 1).error.partition("export its source with ")[2]
+    run(f"export digits.ini --data digits.npz {options}")
+    run(check)
+
+
+@pytest.mark.parametrize(("options", "threads"), [([], "1"), (["-q", "float16"], "None")])
+def test_only_the_quantizer_keeps_numpys_threads(options, threads, scratch):
+    script = "import os; from nnexport.cli import main; main(); print(os.getenv('OPENBLAS_NUM_THREADS'))"
+    plain = {name: value for name, value in os.environ.items() if name != "OPENBLAS_NUM_THREADS"}
+    line = [sys.executable, "-c", script, "export", "digits.ini", *options]
+    assert subprocess.run(line, capture_output=True, text=True, env=plain).stdout.split()[-1] == threads
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "remedy"),
+    [
+        ("flat.npy", lambda name, x: np.save(name, x.reshape(-1, 64)), "reshape each record to [1, 8, 8]"),
+        ("table.csv", lambda name, x: np.savetxt(name, x.reshape(-1, 64), delimiter=","), "save them with numpy"),
+        ("table.txt", lambda name, x: np.savetxt(name, x.reshape(-1, 64)), "save them with numpy"),
+        ("one.png", lambda name, x: Image.new("L", (8, 8)).save(name), "give the folder"),
+    ],
+)
+def test_data_in_a_form_that_is_not_read_gets_the_way_out(name, save, remedy, scratch):
+    save(name, np.load("digits.npz")["x"][:30])
+    assert remedy in run(f"export digits.ini -q int8 --data {name}", 2).error

@@ -4,6 +4,7 @@ import pytest
 import nnexport
 from nnexport import ops
 from nnexport.graph import Emitter, Graph, Tensor
+from nnexport.report.text import table
 
 
 @pytest.mark.filterwarnings("ignore::nnexport.ExportWarning")
@@ -18,3 +19,8 @@ def test_the_summary_of_a_model_with_many_outputs_and_long_names_fits_a_screen(m
     lines = str(nnexport.export(graph, quantize="int8 | effort=fast", data=data, per_layer=True).report).splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= min(columns, 120)
     assert any("58 more" in line for line in lines)
+
+
+def test_columns_line_up_in_any_script():
+    rows = [["특징", "1"], ["u\u0308ber", "2"], ["plain", "3"]]
+    assert table(["name", "n"], rows, left=1).splitlines()[2:] == ["특징   1", "u\u0308ber   2", "plain  3"]

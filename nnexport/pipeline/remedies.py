@@ -1,0 +1,55 @@
+"""What to try when a quantized model has lost accuracy."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+
+from nnexport.evaluation import LayerError
+from nnexport.graph import DType, Graph, Node, Shared, Target
+from nnexport.report import words
+from nnexport.schemes import Scheme
+
+_MOST_SETTINGS = 4
+
+
+def better_schemes(scheme: Scheme) -> str:
+    """First what undoes a setting that trades accuracy away, then a wider scheme."""
+    ideas = []
+    if scheme.needs_data and scheme.calibration.effort == "fast":
+        ideas.append("effort=full")
+    if scheme.weights is DType.INT4:
+        ideas.append("weights=int8")
+    if "granularity" in scheme.stated and scheme.granularity == "layer" and scheme.name != "uint8":
+        ideas.append("granularity=channel")
+    if scheme.name == "mixed":
+        ideas.append("a larger max_bytes" if scheme.search.max_bytes else "a lower qerror_ratio")
+    else:
+        wider = {"int16": "-q float16", "dynamic": "-q float16", "float16": "a float export"}
+        ideas.append(wider.get(scheme.name, "-q mixed"))
+    return " or ".join(ideas)
+
+
+def widening(graph: Graph, layer: LayerError, target: Target) -> str | None:
+    """The --set options that widen what a layer reads and writes. A tensor is wide only between two wide ops."""
+    if layer.precision == "float32" or (layer.precision == "int16" and target is Target.ETHOS_U):
+        return None
+    own = [node for node in graph.nodes if node.label in layer.layers]
+    before = _neighbours(own, lambda node: filter(None, map(graph.producer, node.inputs)))
+    after = _neighbours(own, lambda node: (reader for result in node.outputs for reader in graph.readers(result)))
+    nearby = {*own, *before, *after}
+    names = dict.fromkeys(words.name(node.label) for node in graph.nodes if node in nearby)
+    if not 0 < len(names) <= _MOST_SETTINGS:
+        return None
+    wider = "float32" if layer.precision == "int16" else "int16"
+    return " ".join(f"--set {shlex.quote(f'{name}: dtype={wider}')}" for name in names)
+
+
+def _neighbours(start: list[Node], step: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    """The nearest ops that compute, and those on the way that only move values."""
+    seen, waiting = set(start), list(start)
+    while waiting:
+        for node in step(waiting.pop()):
+            if node not in seen:
+                seen.add(node)
+                yield node
+                if isinstance(node.op.quantization, Shared):
+                    waiting.append(node)
