@@ -12,7 +12,7 @@ from nnexport.quantization import Quantizer, Recipe
 from nnexport.runtime import Runner
 from nnexport.verification import verify
 from tests.ops.cases import Input, case, conv, depthwise, transposed, weights
-from tests.ops.kernels import left_on_cpu
+from tests.ops.kernels import left_on_cpu, runner
 from tests.passes.helpers import Sketch, assert_same, codes, quantized, random_feed
 
 
@@ -209,3 +209,20 @@ def test_steep_ramps_in_a_row_stay_a_step_in_int8(kernels):
     x = np.linspace(-4, 4, 50, dtype=np.float32)
     graph = quantized(legalized(add.giving(y)), [[x]], Target.LITERT, DType.INT8)
     np.testing.assert_allclose(Runner(graph, kernels).run([x])[0], x > 0, atol=0.01)
+
+
+@pytest.mark.parametrize(("target", "kernels"), [(Target.LITERT, "xnnpack"), (Target.MICRO, "micro")])
+@pytest.mark.parametrize("span", [20, 1000, 5000])
+@pytest.mark.parametrize("op", [ops.Log(), ops.Rsqrt(), ops.Div()], ids=lambda op: op.code)
+def test_int16_is_far_better_than_int8_near_a_pole(op, span, target, kernels):
+    x = np.geomspace(0.01, 0.01 * span, 200, dtype=np.float32)
+    add = Sketch(x.shape)
+    operands = [np.float32([2]), add.x] if op == ops.Div() else [add.x]
+    graph = add.giving(add(op, *operands))
+    exact = Runner(graph).run([x])[0]
+
+    def error(scheme):
+        quantizer = Quantizer(graph, Recipe.of(f"{scheme} | effort=fast", target=target), open_dataset(x[None], graph))
+        return np.abs(runner(quantizer.build(quantizer.plan), kernels).run([x])[0] - exact).mean()
+
+    assert error("int16") < error("int8") / 3

@@ -10,6 +10,7 @@ from nnexport.graph import DType, Graph, Node, Target
 from nnexport.passes.legalizing.building import Builder, Ranges
 from nnexport.passes.legalizing.masks import bound_mask
 from nnexport.passes.legalizing.needs import Needs
+from nnexport.passes.legalizing.poles import nears_pole
 from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes
 from nnexport.passes.optimizing.redundancy import remove_redundant
 from nnexport.passes.rewriting import is_plain, release, sweep
@@ -33,6 +34,8 @@ def legalize(
         needs = Needs(target, tuple(dtypes(node)), max_op_versions or {})
         if ranges and needs.is_integer and isinstance(node.op, ops.Add) and is_plain(node):
             bound_mask(graph, node, ranges)
+        if ranges and nears_pole(Builder(graph, node, needs, (), ranges), node):
+            changed |= _expand(graph, node, needs, ranges)
         for attempt in (needs, needs._replace(dtypes=needs.dtypes[:1]))[: len(needs.dtypes)]:
             if node not in graph or attempt.are_met(graph, node):
                 break

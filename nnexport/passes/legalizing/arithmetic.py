@@ -6,6 +6,7 @@ from nnexport import ops
 from nnexport.graph import Array, Constant, Node, Op, Tensor
 from nnexport.passes.legalizing.building import Builder, expands, is_float
 from nnexport.passes.legalizing.curves import approximate
+from nnexport.passes.legalizing.poles import by_factors, of_factors
 
 _HIGHEST_PRODUCT = 64
 
@@ -56,9 +57,11 @@ def _reciprocal(build: Builder, x: Tensor) -> Tensor:
     """By way of RSQRT, which saturates at zero where DIV stops."""
     if isinstance(x, Constant):
         return Constant.of(1 / x.data)
-    inverse_root = build.add(ops.Rsqrt(), build.add(ops.Abs(), x))  # a single negative value would stop it too
+    bounds, size = build.range_of(x), build.add(ops.Abs(), x)  # a single negative value would stop it too
+    if bounds:
+        build.bounds[size] = (max(bounds[0], -bounds[1], 0), max(-bounds[0], bounds[1]))
+    inverse_root = of_factors(build, ops.Rsqrt(), size)
     magnitude = build.times(inverse_root, inverse_root)
-    bounds = build.range_of(x)
     if bounds and bounds[0] >= 0:
         return magnitude
     if bounds and bounds[1] <= 0:
@@ -158,6 +161,7 @@ EXPANSIONS = [
     divide,
     divide_by_pieces,
     power_as_product,
+    by_factors,
     as_straight_pieces,
     power_by_logarithm,
     root_by_its_inverse,

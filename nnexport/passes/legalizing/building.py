@@ -43,7 +43,7 @@ class Builder(Emitter):
 
     def expand(self, node: Node) -> bool:
         """Replace `node` by legal nodes that yield the same tensors, or change nothing and return False."""
-        task = (node.op, *(tensor.shape for tensor in (*node.inputs, *node.outputs)))
+        task = (node.op, *((tensor.shape, self.bounds.get(tensor)) for tensor in (*node.inputs, *node.outputs)))
         if task in self._expanding:
             return False  # the expansions have come full circle
         self._expanding.add(task)

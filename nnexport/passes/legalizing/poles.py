@@ -1,0 +1,50 @@
+"""Keeps LOG and RSQRT accurate in int16 near their pole at zero.
+
+Those kernels interpolate in a table of 512 steps, so an operand within the first few comes out worse than in int8.
+"""
+
+from functools import partial, reduce
+from math import ceil, inf, log
+
+import numpy as np
+
+from nnexport import ops
+from nnexport.graph import DType, Node, Op, Tensor
+from nnexport.passes.legalizing.building import Builder, expands, is_float
+
+_TABLE_SPAN = 32  # the ratio of greatest to least operand that one table serves to within 1%
+_INT16_SPAN = 32767
+
+
+def nears_pole(build: Builder, node: Node) -> bool:
+    return isinstance(node.op, ops.Log | ops.Rsqrt) and is_float(node) and len(_spans(build, node.inputs[0])) > 1
+
+
+@expands(ops.Log, ops.Rsqrt)
+def by_factors(build: Builder, node: Node, op: Op) -> Tensor | None:
+    return of_factors(build, op, node.inputs[0]) if nears_pole(build, node) else None
+
+
+def of_factors(build: Builder, op: Op, x: Tensor) -> Tensor:
+    """LOG or RSQRT of x as a product of factors, each of which follows x over one span and is constant beyond it."""
+    spans = _spans(build, x)
+    if len(spans) < 2:
+        return build.add(op, x)
+    results = []
+    for span in spans:
+        unit = 1.0 if span == spans[0] else span[1]
+        factor = x if span == spans[0] else build.times(x, 1 / unit, ops.Activation.RELU_N1_TO_1)
+        factor = factor if span == spans[-1] else build.add(ops.Maximum(), factor, span[0] / unit)
+        build.bounds[factor] = (span[0] / unit, span[1] / unit)
+        results.append(build.add(op, factor))
+    return reduce(partial(build.add, ops.Add() if isinstance(op, ops.Log) else ops.Mul()), results)
+
+
+def _spans(build: Builder, x: Tensor) -> list[tuple[float, float]]:
+    """The range of an int16 operand in parts that one table each can serve, from the top down."""
+    bounds = build.range_of(x) if build.needs.dtypes[0] is DType.INT16 else None
+    if not bounds or not 0 <= bounds[0] < bounds[1] < inf:
+        return []
+    low, high = max(bounds[0], bounds[1] / _INT16_SPAN), bounds[1]
+    ends = np.geomspace(high, low, ceil(log(high / low, _TABLE_SPAN)) + 1).tolist()
+    return list(zip(ends[1:], ends))
