@@ -157,3 +157,16 @@ def test_quantized_graphs_verify_and_run_on_every_kernel_set(graph, scheme, targ
     for kernels in {*KERNELS[Target.LITERT], *KERNELS.get(target, ())}:
         for found, exact in zip(runner(built, kernels).run(feed), expected, strict=True):
             assert np.abs(found - exact).mean() <= 0.1 * max(np.abs(exact).max(), 1), kernels
+
+
+@seeded(40)
+@given(GRAPHS)
+def test_full_effort_keeps_the_float_results_and_stays_close_in_int8(graph):
+    records = np.stack([random_feed(graph, seed)[0] for seed in range(12)])
+    passes.optimize(graph)
+    quantizer = Quantizer(graph, Recipe.of("int8"), open_dataset(records, graph))
+    unseen = [2 * random_feed(graph, 12)[0]]
+    assert_same(run(quantizer.graph, unseen), run(graph, unseen))
+    feed = random_feed(graph)
+    for found, exact in zip(Runner(quantizer.build(quantizer.plan)).run(feed), run(graph, feed), strict=True):
+        assert np.abs(found - exact).mean() <= 0.1 * max(np.abs(exact).max(), 1)
