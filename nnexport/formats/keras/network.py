@@ -27,6 +27,7 @@ class Spec:
         self.is_custom = not is_keras_module(entry.get("module", "keras"))
         self.trainable = bool(self.config.get("trainable", True))
         self.distributed = False
+        self.result_shapes: list[Any] = []  # those that its readers recorded, with None for an open size
         self.network: Network | None = None  # if it is a model
 
     def __str__(self) -> str:

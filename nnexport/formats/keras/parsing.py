@@ -72,6 +72,8 @@ def _sequential(entry: dict[str, Any], layers: list[Spec]) -> Network:
         built = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
         shape = stated.get("batch_input_shape") or stated.get("batch_shape") or built
         first = Spec({"class_name": "InputLayer", "name": f"{first.name}_input", "config": {"batch_shape": shape}})
+    for layer, reader in zip(layers, config["layers"][1:]):
+        layer.result_shapes.append((reader.get("build_config") or {}).get("input_shape"))
     steps, last = [], Ref(first.name, 0, 0)
     for call, layer in enumerate(layers, start=1):
         if layer is not first:
@@ -115,7 +117,9 @@ def _functional(config: dict[str, Any], layers: list[Spec], major: int) -> Netwo
 def _with_refs(value: Any, layers: dict[str, Spec]) -> Any:
     match value:
         case {"class_name": "__keras_tensor__"}:
-            return _with_refs(list(value["config"]["keras_history"]), layers)
+            ref = _with_refs(list(value["config"]["keras_history"]), layers)
+            layers[ref.layer].result_shapes.append(value["config"].get("shape"))
+            return ref
         case ["_CONSTANT_VALUE", _, constant, *_]:
             return constant
         case [str(name), int(call), int(output), *_]:

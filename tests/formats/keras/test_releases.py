@@ -3,15 +3,17 @@
 import io
 import json
 import re
+import warnings
 import zipfile
 
 import h5py
+import keras
 import pytest
 import tf_keras
 
 import nnexport
-from nnexport.errors import FormatError
-from tests.formats.keras.helpers import VECTOR, assert_close, build, predict, records, run, save, scrambled
+from nnexport.errors import ExportWarning, FormatError
+from tests.formats.keras.helpers import IMAGE, VECTOR, assert_close, build, predict, records, run, save, scrambled
 
 OLD = "_layer_checkpoint_dependencies"
 
@@ -92,3 +94,37 @@ def test_a_layer_that_is_malformed_where_its_weights_are_counted(tmp_path):
     path = refiled(save(build(tf_keras, tf_keras.layers.Dense(2), VECTOR), tmp_path), "2.13.1", str, "Bidirectional")
     with pytest.raises(FormatError, match="lacks 'layer'"):
         nnexport.load(path)
+
+
+def without_output_padding(model, folder):
+    with zipfile.ZipFile(path := save(model, folder)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["config.json"], count = re.subn(
+        rb', "output_padding": (null|\[.*?\]|\{.*?\}\})', b"", members["config.json"]
+    )
+    assert count == 1
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("is_sequential", [False, True])
+def test_a_lost_output_padding_shows_in_the_recorded_shapes(is_sequential, tmp_path):
+    def model(padding):
+        grow, last = keras.layers.Conv2DTranspose(2, 3, 2, output_padding=padding), keras.layers.Conv2D(2, 1)
+        if is_sequential:
+            return keras.Sequential([keras.Input(IMAGE), grow, last])
+        return build(keras, lambda x: last(grow(x)), IMAGE)
+
+    with pytest.raises(FormatError, match=r"gave \[16, 19, 2\] in Keras, not \[15, 19, 2\]"):
+        nnexport.load(without_output_padding(model((1, 0)), tmp_path))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ExportWarning)
+        assert_read(without_output_padding(plain := model(None), tmp_path), plain)
+
+
+def test_a_last_layer_may_have_lost_its_output_padding(tmp_path):
+    model = build(keras, keras.layers.Conv2DTranspose(2, 3, 2, output_padding=(1, 0)), IMAGE)
+    with pytest.warns(ExportWarning, match="does not say whether .* has an output_padding"):
+        nnexport.load(without_output_padding(model, tmp_path))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nnexport.errors import FormatError, warn
 from nnexport.formats.keras.call import Call, listed
 from nnexport.formats.keras.converters.activations import activated
 from nnexport.formats.keras.converters.table import converts, data_format, dimensions, in_dimensions, with_bias
@@ -74,7 +75,7 @@ def transposed(call: Call) -> Connection:
 
     settings, is_planar = call.settings, dimensions(call) == 2
     settings.one_of("groups", 1)
-    return activated(
+    result = activated(
         call,
         Conv2DTranspose if is_planar else Conv1DTranspose,
         call.x,
@@ -84,3 +85,18 @@ def transposed(call: Call) -> Connection:
         sizing="keras" if is_planar else None,
         **_window(call),
     )
+    if call.major == 3 and "output_padding" not in settings:
+        _require_no_lost_padding(call, result)
+    return result
+
+
+def _require_no_lost_padding(call: Call, result: Connection) -> None:
+    """Early releases of Keras 3 do not save `output_padding`. Only the size of the result can give it away."""
+    found, remedy = list(call.shape(result)[1:]), "save the model from a current release of Keras"
+    recorded = [shape[-len(found) :] for shape in call.spec.result_shapes if shape]
+    if found in recorded:
+        return
+    if recorded and not any(None in shape for shape in recorded):
+        raise FormatError(f"gave {recorded[0]} in Keras, not {found}, as the file lacks its output_padding", fix=remedy)
+    if max(listed(call.settings.get("strides", 1))) > 1:
+        warn(f"the file does not say whether {call.spec} has an output_padding; if it has, {remedy}")
