@@ -11,6 +11,7 @@ from nnexport.properties import fields
 
 AnyLayer = TypeVar("AnyLayer", bound=type[Layer[Any]])
 
+_ELSEWHERE = {"dense": "fully_connected", "linear": "fully_connected"}  # what other frameworks call a type
 _registered: dict[str, type[Layer[Any]]] = {}
 
 
@@ -34,9 +35,8 @@ def layer_type(name: str) -> type[Layer[Any]]:
     key = name.strip().lower()
     if found := _built_in().get(key) or _registered.get(key):
         return found
-    raise NotSupportedError(
-        f"the layer type '{name}' is unknown (add your own with register_layer)", fix=suggest(key, layer_types())
-    )
+    remedy = suggest(_ELSEWHERE.get(key, key), layer_types())
+    raise NotSupportedError(f"the layer type '{name}' is unknown (add your own with register_layer)", fix=remedy)
 
 
 def register_layer(layer_class: AnyLayer) -> AnyLayer:

@@ -41,6 +41,13 @@ class Verdict(NamedTuple):
         """Whether there is no fault. It says nothing about the unchecked ops."""
         return not self.faults
 
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        faults = summary(self.faults) or "no fault"
+        return f"{faults}; unchecked: {summary(self.unchecked)}" if self.unchecked else faults
+
     def require(self, source: Graph | None = None) -> None:
         """`source` is the graph that was written, which knows the user's names for the ops."""
         if self.faults:

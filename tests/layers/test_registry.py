@@ -67,3 +67,9 @@ def test_refusals():
         register_layer(np.ndarray)
     with pytest.raises(NotSupportedError, match="did you mean 'fully_connected'"):
         layer_type("FullyConnectedLayer")
+
+
+@pytest.mark.parametrize("name", ["Dense", "linear"])
+def test_another_framework_s_name_leads_to_ours(name):
+    with pytest.raises(NotSupportedError, match="did you mean 'fully_connected'"):
+        layer_type(name)

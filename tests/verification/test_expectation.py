@@ -73,3 +73,9 @@ def test_keys_that_a_file_cannot_show_are_not_passed_in_silence():
         verify(to_bytes(FILES["channel"]), expect="int8 | effort=fast")
     with pytest.raises(PropertyError, match="int8"):
         verify(to_bytes(FILES["channel"]), expect="int9")
+
+
+def test_a_verdict_is_true_only_if_it_passed_and_prints_its_faults():
+    met, missed = (verify(to_bytes(quantized_conv()), expect=parse_scheme(name)) for name in ("int8", "int16"))
+    assert met and str(met) == "no fault"
+    assert not missed and missed.faults[0].message in str(missed)
