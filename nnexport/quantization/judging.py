@@ -22,16 +22,16 @@ class Judge:
     """
 
     def __init__(self, reference: Graph, data: Dataset, visible: Interval, executor: "Executor | None" = None) -> None:
-        self._noise = 1 / sqrt(len(data))
         self._evaluator = Evaluator(before_softmax(reference), data, partial(_error_within, visible), executor=executor)
 
     def errors(self, candidates: Iterable[Graph]) -> list[float]:
         return self._evaluator.evaluate_many(map(before_softmax, candidates))
 
     def bears_out(self, method: Graph, plain: Graph) -> bool:
-        """Errors on a few records are noisy, so the fewer there are, the more clearly the plain way has to win."""
-        with_method, without = self.errors([method, plain])
-        return with_method <= without * (1 + self._noise)
+        """False if the plain way does better by more than the standard error of the records' differences."""
+        with_method, without = (self._evaluator.scores(before_softmax(graph)) for graph in (method, plain))
+        losses = with_method - without
+        return bool(losses.mean() <= losses.std() / sqrt(len(losses)))
 
 
 def _error_within(visible: Interval, reference: Array, candidate: Array) -> float:

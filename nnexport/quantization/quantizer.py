@@ -93,9 +93,10 @@ class Quantizer:
             importance = measure_importance(graph, seen, weighed, leaders)
             tuning = tune(prepared, classes, seen, importance, fitted.feed_count)
         plain, rest = Tuning({}, {}), prepared.extremes(judged)
-        drafts = [self._draft(settle(prepared, seen, way, props, fitted)) for way in (tuning, plain)]
+        drafts = [settle(prepared, seen, way, props, fitted) for way in (tuning, plain)]
         seen = {tensor: seen[tensor].hull(rest[tensor]) for tensor in seen}
-        if not self._judge.bears_out(*drafts):
+        # Tuning counts on fitted weights, so it is not dropped before it has lost with those too.
+        if not any(self._judge.bears_out(*(self._draft(draft, fit) for draft in drafts)) for fit in (False, True)):
             tuning = plain
         elif importance:  # again, now that the judged records have shown how far new ones reach
             tuning = tune(prepared, classes, seen, importance, data.feed_count)
@@ -103,10 +104,13 @@ class Quantizer:
             tuning.intervals[logits] = seen[logits].overall.clipped(self.visible)
         return settle(prepared, seen, tuning, props, data)
 
-    def _draft(self, calibrated: Calibrated) -> Graph:
+    def _draft(self, calibrated: Calibrated, fit: bool) -> Graph:
         """By the user's own plan, so that a solver's file and its replay are calibrated alike."""
         plan = self.precisions.plan(calibrated.graph, replay=False)
-        return quantize(calibrated.graph, calibrated.ranges, plan).graph
+        quantized = quantize(calibrated.graph, calibrated.ranges, plan)
+        if fit:
+            fit_weights(calibrated.graph, quantized, self._sample)
+        return quantized.graph
 
 
 def _count(affordable: float, most: int) -> int:

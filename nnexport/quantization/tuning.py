@@ -27,7 +27,7 @@ _ROUNDS = 3
 _BLIND_CLIPPING = 0.3  # weight of a channel's average gradient, which covers what the first-order effect misses
 _BLIND_ROUNDING = 0.01  # likewise for values that were zero in the sample
 _WEIGHT_NOISE = 0.7  # the share of the weights' rounding error that is left after fitting
-_UNSEEN_SHARE = 2.0  # weight of the record, one in as many as were seen, that goes beyond a channel's extreme
+_UNSEEN_SHARE = 1.0  # of the records, one in as many as were seen goes beyond a channel's extreme
 _UNSEEN_EXCESS = 0.1  # by how much it does on average at the least, as a share of the extreme
 _RARE_EXCESS = 0.7  # and how much more in a channel that is seldom anything but zero
 
