@@ -194,6 +194,17 @@ def test_a_softmax_mask_does_not_take_the_range(is_constant, dtype, error):
     np.testing.assert_allclose(found, Runner(graph).run(feed)[0], atol=error)
 
 
+@pytest.mark.parametrize("step", [(ops.Transpose(), [1, 0, 2]), (ops.Reshape(), [10, 5]), (ops.Mul(), 0.25)], ids=str)
+def test_a_mask_is_found_some_way_before_its_softmax(step):
+    add = Sketch((2, 5, 5))
+    masked = add(ops.Add(), add.x, np.triu(np.full((5, 5), -1e9, np.float32), 1))
+    graph = add.giving(add(ops.Softmax(), add(step[0], masked, step[1])))
+    feed = random_feed(graph)
+    quantizer = Quantizer(graph, Recipe.of("int16 | effort=fast"), open_dataset(feed[0][None], graph))
+    found = Runner(quantizer.build(quantizer.plan)).run(feed)[0]
+    np.testing.assert_allclose(found, Runner(graph).run(feed)[0], atol=0.01)
+
+
 def test_an_ordinary_sum_before_a_softmax_is_no_mask():
     add = Sketch((5, 5), (5, 5))
     graph = add.giving(add(ops.Softmax(), add(ops.Add(), *add.graph.inputs)))
