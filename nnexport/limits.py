@@ -9,15 +9,13 @@ class Limit(NamedTuple):
     what: str
     most: int
 
-    def check(self, found: int) -> None:
+    def check(self, found: int, fix: str = "check the declared sizes, or make the model smaller") -> None:
         if found > self.most:
-            raise LimitError(
-                f"{found:,} {self.what} is past the limit of {self.most:,}",
-                fix="check the declared sizes, or make the model smaller",
-            )
+            raise LimitError(f"{found:,} {self.what} is past the limit of {self.most:,}", fix=fix)
 
 
 TENSOR_ELEMENTS = Limit("elements in one tensor", 2**31 - 1)  # the kernels index with int32
+CHECKED_BYTES = Limit("bytes of live activations in the check of the passes", 2**32)
 PARAMETERS = Limit("parameters in one model", 2**31 - 1)
 LAYERS = Limit("layers", 100_000)
 OPS = Limit("ops", 1_000_000)

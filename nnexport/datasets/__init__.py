@@ -2,8 +2,17 @@
 
 from nnexport.datasets.dataset import Dataset, open_dataset
 from nnexport.datasets.golden import Golden, load_golden
-from nnexport.datasets.plausibility import check_plausible
+from nnexport.datasets.plausibility import check_plausible, check_values
 from nnexport.datasets.preprocess import PreprocessProps
 from nnexport.datasets.source import Records
 
-__all__ = ["Dataset", "Golden", "PreprocessProps", "Records", "check_plausible", "load_golden", "open_dataset"]
+__all__ = [
+    "Dataset",
+    "Golden",
+    "PreprocessProps",
+    "Records",
+    "check_plausible",
+    "check_values",
+    "load_golden",
+    "open_dataset",
+]

@@ -17,7 +17,10 @@ def check_plausible(dataset: Dataset) -> None:
     elif distinct < FEW_RECORDS:
         found = counted(distinct, "record" if distinct == len(dataset) else "distinct record")
         warn(f"the data has only {found}, too few to show the model's ranges or accuracy; give 100 or more")
+    check_values(dataset)
 
+
+def check_values(dataset: Dataset) -> None:
     most = min(_INSPECTED, 8 * dataset.block_length())
     sample = dataset.sample(most)
     records = sample.source.read(np.arange(len(sample)))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnexport import evaluation
-from nnexport.datasets import open_dataset
+from nnexport.datasets import check_values, open_dataset
 from nnexport.errors import UsageError, collect_warnings
 from nnexport.files import PathLike, require_writable, write_files
 from nnexport.graph import Graph
@@ -86,6 +86,7 @@ def evaluate_files(
             (source._replace(layout="source") if source.is_tflite else source).runnable() for source in sources
         )
         evaluator = _evaluator(expected, data, preprocess, evaluation.mae, runtime or "xnnpack", executor)
+        check_values(evaluator.data)
         for page in pages:
             require_writable(page)
             destinations.protect_inputs(pages, [*read, *also_read, *evaluator.data.source_files])

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nnexport.datasets import Dataset, check_plausible
+from nnexport.datasets import Dataset, check_plausible, check_values
 from nnexport.errors import AccuracyError, BudgetError, DataError, UsageError, counted, listing, place, warn
 from nnexport.evaluation import Comparison, Evaluator, LayerError
 from nnexport.pipeline.golden_check import measure_golden
 from nnexport.pipeline.job import Job
-from nnexport.pipeline.remedies import better_schemes, widening
+from nnexport.pipeline.remedies import better_schemes, finer_output, widening
+from nnexport.pipeline.variation import drowned_outputs
 from nnexport.report import words
 from nnexport.report.facts import Check
 from nnexport.runtime import Runner
@@ -27,6 +28,8 @@ def split_data(scheme: Scheme, data: Dataset | None, held_out: Dataset | None) -
     """The records to fit on, and those to judge by."""
     if given := data or held_out:
         check_plausible(given)
+    if data and held_out:
+        check_values(held_out)
     if not (data and scheme.needs_data):
         return None, held_out or data
     if held_out:
@@ -58,7 +61,8 @@ def judge(job: Job, scheme: Scheme) -> None:
     job.note(accuracy=comparison, layer_errors=tuple(layers))
     if not faults:
         job.note(checks=(Check("accuracy", "passed", _basis(comparison)),))
-        _warn_of_disagreement(comparison, scheme)
+        drowned = drowned_outputs(evaluator.reference, candidate, job.held_out, comparison)
+        _warn_of_doubts(job, scheme, comparison, drowned)
         return
 
     blamed = _blamed(layers)
@@ -106,12 +110,17 @@ def _misses(comparison: Comparison, scheme: Scheme) -> Iterator[str]:
             yield f"output '{name}' has a top-1 agreement of {agreement:.1%} (min_agreement={scheme.min_agreement:g})"
 
 
-def _warn_of_disagreement(comparison: Comparison, scheme: Scheme) -> None:
+def _warn_of_doubts(job: Job, scheme: Scheme, comparison: Comparison, drowned: Sequence[str]) -> None:
     for output in comparison.outputs:
         if output.class_scores and output.top1 and output.top1.value < DOUBTFUL_AGREEMENT:
             warn(
                 f"output '{output.name}' picks float's class on only {output.top1.value:.0%} of "
                 f"{counted(comparison.records, 'record')}; see --per-layer, or try {better_schemes(scheme)}"
+            )
+        elif output.name in drowned:
+            warn(
+                f"output '{output.name}' has an error nearly as large as its changes from record to record, or "
+                f"larger; try {finer_output(job.reference, output.name, scheme, job.target)}"
             )
 
 

@@ -33,14 +33,32 @@ def widening(graph: Graph, layer: LayerError, target: Target) -> str | None:
     if layer.precision == "float32" or (layer.precision == "int16" and target is Target.ETHOS_U):
         return None
     own = [node for node in graph.nodes if node.label in layer.layers]
-    before = _neighbours(own, lambda node: filter(None, map(graph.producer, node.inputs)))
+    before = _neighbours(own, _producers(graph))
     after = _neighbours(own, lambda node: (reader for result in node.outputs for reader in graph.readers(result)))
-    nearby = {*own, *before, *after}
-    names = dict.fromkeys(words.name(node.label) for node in graph.nodes if node in nearby)
-    if not 0 < len(names) <= _MOST_SETTINGS:
-        return None
-    wider = "float32" if layer.precision == "int16" else "int16"
-    return " ".join(f"--set {shlex.quote(f'{name}: dtype={wider}')}" for name in names)
+    return _settings(graph, {*own, *before, *after}, "float32" if layer.precision == "int16" else "int16")
+
+
+def finer_output(graph: Graph, name: str, scheme: Scheme, target: Target) -> str:
+    """An integer range always includes zero, so an output that lies far from zero needs more bits."""
+    last = graph.producer(graph.outputs[graph.output_names.index(name)])
+    if not scheme.needs_data or last is None:
+        return better_schemes(scheme)
+    ideas = [] if scheme.name == "int16" else ["-q int16"]
+    moved = isinstance(last.op.quantization, Shared)
+    nodes = {last, *(_neighbours([last], _producers(graph)) if moved else ())}
+    if target is not Target.ETHOS_U and (settings := _settings(graph, nodes, "float32")):
+        ideas.append(f"io=float32 with {settings}")
+    return ", or ".join(ideas) or "training it to lie around zero"
+
+
+def _settings(graph: Graph, nodes: set[Node], dtype: str) -> str | None:
+    names = dict.fromkeys(words.name(node.label) for node in graph.nodes if node in nodes)
+    options = (f"--set {shlex.quote(f'{name}: dtype={dtype}')}" for name in names)
+    return " ".join(options) if len(names) <= _MOST_SETTINGS else None
+
+
+def _producers(graph: Graph) -> Callable[[Node], Iterable[Node]]:
+    return lambda node: filter(None, map(graph.producer, node.inputs))
 
 
 def _neighbours(start: list[Node], step: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from nnexport import flatbuffer, passes
+from nnexport import flatbuffer, limits, passes
 from nnexport.errors import DataError, NotSupportedError, UsageError, place
 from nnexport.files import Chunks, require_writable, write_files
 from nnexport.formats.tflite import is_quantized
 from nnexport.graph import Graph, Target
+from nnexport.graph.memory import memory_profile
 from nnexport.pipeline import destinations, float_check
 from nnexport.pipeline.job import Job
 from nnexport.pipeline.options import require_float_runs_on
@@ -76,6 +77,8 @@ def record_baseline(job: Job) -> None:
     if not job.options.check:
         job.note(checks=(Check("passes", "skipped", "the float file was not run (--no-check)"),))
         return
+    with place(job.source.name):
+        limits.CHECKED_BYTES.check(max(memory_profile(job.graph), default=0), "use a smaller --batch, or --no-check")
     if data := job.data or job.held_out:
         feeds, origin = list(data.sample(_CHECKED_RECORDS * data.batch).feeds()), "real input"
     else:

@@ -187,3 +187,19 @@ def test_only_the_quantizer_keeps_numpys_threads(options, threads, scratch):
 def test_data_in_a_form_that_is_not_read_gets_the_way_out(name, save, remedy, scratch):
     save(name, np.load("digits.npz")["x"][:30])
     assert remedy in run(f"export digits.ini -q int8 --data {name}", 2).error
+
+
+def test_a_batch_too_large_to_run_is_refused_before_memory_fills(scratch):
+    def limit():  # so that a fault fails this test and not the machine
+        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+
+    line = [*COMMAND, "export", "digits.ini", "--batch", "1000000"]
+    done = subprocess.run(line, capture_output=True, text=True, preexec_fn=limit)
+    assert done.returncode == 2 and "past the limit" in done.stderr and "--no-check" in done.stderr
+    assert subprocess.run([*line, "--no-check"], capture_output=True, preexec_fn=limit).returncode == 0
+
+
+@pytest.mark.parametrize("line", [f"export {INT8} --force --eval-data", "evaluate digits.ini digits.ini --data"])
+def test_unscaled_pixels_draw_a_warning_wherever_they_are_measured_on(line, scratch):
+    np.save("pixels.npy", (np.load("digits.npz")["x"][:30] * 255).astype(np.uint8))
+    assert "integer pixels from 0 to 255" in run(f"{line} pixels.npy").err

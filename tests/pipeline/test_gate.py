@@ -160,3 +160,19 @@ def test_the_settings_that_a_collapse_suggests_cure_it():
 def test_the_advice_fits_the_scheme(scheme, advice):
     with pytest.raises(AccuracyError, match=advice):
         export(near_ties(1), scheme=f"{scheme} | max_mae=1e-12")
+
+
+@pytest.mark.parametrize(("means", "batch"), [([1000], 1), ([1000, 900, 800], 7)])
+def test_an_output_lost_beside_its_mean_draws_a_warning_whose_remedies_work(means, batch):
+    random = np.random.default_rng(0)
+    model = nnexport.Model()
+    model.add("input", input_shape="1:1:8")
+    model.add("fully_connected", name="hpa", unit=len(means)).set_weights(random.normal(0, 0.1, (8, len(means))), means)
+    model.add("reshape", name="pressure", target_shape=f"1:{len(means)}:1")
+    nnexport.export(model, "offset.ini")
+    np.save("offset.npy", random.normal(size=(200, 8)))
+    line = f"export offset.ini --data offset.npy --batch {batch} --no-check"
+    warning = run(f"{line} -q int8").err
+    assert warning.startswith("warning: output 'pressure' has an error nearly as large as its changes")
+    settings = warning.partition("try -q int16, or io=float32 with ")[2]
+    assert settings and run(f"{line} -q int16").err == run(f"{line} -q 'int8 | io=float32' {settings}").err == ""
