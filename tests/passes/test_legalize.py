@@ -205,6 +205,29 @@ def test_a_mask_is_found_some_way_before_its_softmax(step):
     np.testing.assert_allclose(found, Runner(graph).run(feed)[0], atol=0.01)
 
 
+FUTURE = np.triu(np.ones((5, 5), np.float32), 1)
+MASKINGS = {
+    "subtracted": lambda add, x, flags: add(ops.Sub(), x, 1e9 * FUTURE),
+    "flags": lambda add, x, flags: add(ops.Add(), x, add(ops.Mul(), flags, -1e9)),
+    "subtracted flags": lambda add, x, flags: add(ops.Sub(), x, add(ops.Mul(), flags, 1e4)),
+    "then a bias": lambda add, x, flags: add(ops.Add(), add(ops.Add(), x, -1e9 * FUTURE), flags),
+    "two": lambda add, x, flags: add(ops.Add(), add(ops.Add(), x, -1e9 * FUTURE), add(ops.Mul(), flags, -1e9)),
+    "low scores": lambda add, x, flags: add(ops.Add(), add(ops.Mul(), add(ops.Sub(), x, 4.0), 10.0), flags),
+}
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("int8", 0.08), ("int16", 0.01)])
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_each_way_of_masking_keeps_the_probabilities(masking, dtype, error):
+    add = Sketch((5, 5), (5,))
+    graph = add.giving(add(ops.Softmax(), MASKINGS[masking](add, *add.graph.inputs)))
+    feed = [random_feed(graph)[0], np.float32([0, 1, 0, 0, 1])]
+    data = open_dataset({"x0": feed[0][None], "x1": feed[1][None]}, graph)
+    quantizer = Quantizer(graph, Recipe.of(f"{dtype} | effort=fast"), data)
+    found = Runner(quantizer.build(quantizer.plan)).run(feed)[0]
+    np.testing.assert_allclose(found, Runner(graph).run(feed)[0], atol=error)
+
+
 def test_an_ordinary_sum_before_a_softmax_is_no_mask():
     add = Sketch((5, 5), (5, 5))
     graph = add.giving(add(ops.Softmax(), add(ops.Add(), *add.graph.inputs)))

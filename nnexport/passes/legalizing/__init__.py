@@ -8,7 +8,7 @@ from nnexport import ops
 from nnexport.errors import NotSupportedError
 from nnexport.graph import DType, Graph, Node, Target
 from nnexport.passes.legalizing.building import Builder, Ranges
-from nnexport.passes.legalizing.masks import bound_mask
+from nnexport.passes.legalizing.masks import bound_masks
 from nnexport.passes.legalizing.needs import Needs
 from nnexport.passes.legalizing.poles import nears_pole
 from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes
@@ -29,11 +29,12 @@ def legalize(
     the first. `ranges` gives the calibrated bounds of a tensor of the graph as it was passed in; with it, a function
     that has no kernel is approximated between those bounds.
     """
+    for node in graph.nodes:
+        if ranges and isinstance(node.op, ops.Softmax) and is_plain(node):
+            bound_masks(graph, node, node.op.beta, ranges)
     changed = False
     for node in graph.nodes:
         needs = Needs(target, tuple(dtypes(node)), max_op_versions or {})
-        if ranges and needs.is_integer and isinstance(node.op, ops.Add) and is_plain(node):
-            bound_mask(graph, node, ranges)
         if ranges and nears_pole(Builder(graph, node, needs, (), ranges), node):
             changed |= _expand(graph, node, needs, ranges)
         for attempt in (needs, needs._replace(dtypes=needs.dtypes[:1]))[: len(needs.dtypes)]:
