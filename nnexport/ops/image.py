@@ -119,8 +119,8 @@ class SpaceToBatchND(BatchShuffle, code="SPACE_TO_BATCH_ND", options="SpaceToBat
         return [(batch * prod(blocks), *(count for count, _ in counts), channels)]
 
     def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
-        ignores_zero_point = target is Target.MICRO and dtype is DType.INT8
-        return "padding" if ignores_zero_point and any(integers(node.inputs[2])) else None
+        """Micro pads with a value that it never sets."""
+        return "padding" if target is Target.MICRO and any(integers(node.inputs[2])) else None
 
 
 class BatchToSpaceND(BatchShuffle, code="BATCH_TO_SPACE_ND", options="BatchToSpaceNDOptions"):

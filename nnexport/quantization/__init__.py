@@ -1,7 +1,7 @@
 """Calibration and the integer rewrite."""
 
 from nnexport.quantization.config import config_schema, config_text
-from nnexport.quantization.interval import Interval, Range
+from nnexport.quantization.interval import Interval
 from nnexport.quantization.judging import Judge
 from nnexport.quantization.plan import Plan, Precision, capped_node, plannable
 from nnexport.quantization.quantizer import Quantizer
@@ -16,7 +16,6 @@ __all__ = [
     "Plan",
     "Precision",
     "Quantizer",
-    "Range",
     "Recipe",
     "capped_node",
     "config_schema",

@@ -1,10 +1,12 @@
-"""Warnings about places where integers lose what float kept, and that no choice of scale can mend."""
+"""Warnings about places where a scheme falls short, and that no choice of scale can mend."""
 
 from nnexport import ops
-from nnexport.errors import warn
-from nnexport.graph import DType, Node
+from nnexport.errors import listing, warn
+from nnexport.graph import DType, Graph, Node
+from nnexport.quantization.overrides import Pins
 from nnexport.quantization.plan import Plan
 from nnexport.quantization.ranges import Calibrated
+from nnexport.quantization.weight_only import float_tables
 
 _FEWEST_STEPS = 8
 
@@ -16,6 +18,11 @@ def warn_of_hazards(calibrated: Calibrated, plan: Plan) -> None:
                 _check_branches(calibrated, node, plan)
             elif isinstance(node.op, ops.Rsqrt):
                 _check_pole(calibrated, node, plan)
+
+
+def warn_of_float_weights(built: Graph, pins: Pins) -> None:
+    if kept := [node.label for node in built.nodes if float_tables(node) and not pins.of(node).dtype]:
+        warn(f"the weights of {listing(dict.fromkeys(kept))} stay in float32, as their ops take no smaller ones here")
 
 
 def _check_branches(calibrated: Calibrated, node: Node, plan: Plan) -> None:

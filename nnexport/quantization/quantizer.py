@@ -9,7 +9,7 @@ from nnexport.quantization.calibration import Feed, activations
 from nnexport.quantization.centring import centre_channels
 from nnexport.quantization.channels import channel_classes
 from nnexport.quantization.fitting import fit_weights
-from nnexport.quantization.hazards import warn_of_hazards
+from nnexport.quantization.hazards import warn_of_float_weights, warn_of_hazards
 from nnexport.quantization.importance import measure_importance
 from nnexport.quantization.integer_inputs import make_indices_integer
 from nnexport.quantization.interval import EVERYTHING
@@ -62,6 +62,8 @@ class Quantizer:
 
     def build(self, plan: Plan) -> Graph:
         quantized = quantize(self.graph, self.calibrated.ranges, plan)
+        if not self.recipe.scheme.needs_data:
+            warn_of_float_weights(quantized.graph, self.precisions.pins)
         if self._judge is None:
             return quantized.graph
         nearest = quantized.graph.copy()

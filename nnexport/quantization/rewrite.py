@@ -12,7 +12,7 @@ from nnexport.quantization.interval import Range
 from nnexport.quantization.plan import Plan, Precision, capped_node
 from nnexport.quantization.retype import Draft, retype
 from nnexport.quantization.scales import assign_scales
-from nnexport.quantization.weight_only import compress_weights
+from nnexport.quantization.weight_only import compress_tables, compress_weights, float_tables
 from nnexport.quantization.weights import Use, fits_narrow_accumulator, round_bias, round_weights, weight_parameters
 
 
@@ -26,9 +26,16 @@ def quantize(graph: Graph, ranges: Mapping[Tensor, Range], plan: Plan) -> Quanti
     draft = retype(graph, plan)
     _set_scales(draft, assign_scales(draft, ranges))
     users: dict[tuple[Tensor, Precision], list[Node]] = {}
+    readers: dict[tuple[Constant, Precision], list[Node]] = {}
     for node, origin in draft.node_origins.items():
+        precision = plan.precision(graph, origin)
         if isinstance(node.op, ops.WeightedOp) and node.op.constants(node):
-            users.setdefault((node.inputs[1], plan.precision(graph, origin)), []).append(node)
+            users.setdefault((node.inputs[1], precision), []).append(node)
+        elif precision.weights is not DType.FLOAT32 and not isinstance(node.op, ops.Opaque):
+            for table in float_tables(node):
+                readers.setdefault((table, precision), []).append(node)
+    for (table, precision), nodes in readers.items():
+        compress_tables(draft.graph, nodes, table, precision)
     for (_, precision), nodes in users.items():
         if precision.dtype is not DType.FLOAT32:
             _quantize_weights(draft.graph, nodes, precision, plan)

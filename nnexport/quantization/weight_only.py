@@ -1,12 +1,18 @@
 """Smaller weights for ops that compute in float: the float16 and dynamic schemes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnexport import ops
 from nnexport.errors import NotSupportedError
-from nnexport.graph import Constant, DType, Emitter, Graph, Node
+from nnexport.graph import Constant, DType, Emitter, Graph, Node, Tensor
+from nnexport.quantization.interval import Interval
 from nnexport.quantization.plan import Precision
 from nnexport.quantization.weights import rounded_weights
+
+_MOST_FLOAT16 = float(np.finfo(np.float16).max)
+_LEAST_TABLE = 1024  # values; fewer do not pay for another op
 
 
 def compress_weights(graph: Graph, nodes: list[Node], precision: Precision) -> None:
@@ -27,9 +33,33 @@ def compress_weights(graph: Graph, nodes: list[Node], precision: Precision) -> N
             node.op = node.op.replace(asymmetric_quantize_inputs=True)
 
 
+def compress_tables(graph: Graph, nodes: list[Node], table: Constant, precision: Precision) -> None:
+    """`nodes` read a large constant that is not the weights of a convolution or dense op, such as an embedding."""
+    if precision.weights is DType.FLOAT16 and np.abs(table.data).max() <= _MOST_FLOAT16:
+        build = Emitter(graph, f"{nodes[0].name}:table", nodes[0].layers)
+        widened = build.add(ops.Dequantize(), table.data.astype(np.float16))
+        for node in nodes:
+            graph.rewire(node, inputs=[widened if tensor is table else tensor for tensor in node.inputs])
+    elif precision.weights is not DType.FLOAT16 and all(isinstance(node.op, ops.Gather) for node in nodes):
+        parameters = Interval.of(table.data).parameters(DType.INT8)
+        stored = replace(
+            table, dtype=DType.INT8, quantization=parameters, data=parameters.quantize(table.data, DType.INT8)
+        )
+        for node in nodes:
+            result = node.output
+            rows = Tensor(graph.unique_name(f"{result.name}:int8"), result.shape, DType.INT8, parameters)
+            graph.rewire(node, inputs=[stored, *node.inputs[1:]], outputs=[rows])
+            graph.insert(Node(ops.Dequantize(), [rows], [result], node.layers))
+
+
+def float_tables(node: Node) -> list[Constant]:
+    constants = (tensor for tensor in node.inputs if isinstance(tensor, Constant) and tensor.dtype is DType.FLOAT32)
+    return [tensor for tensor in constants if tensor.rank > 1 and tensor.size >= _LEAST_TABLE]
+
+
 def _half(node: Node, weights: Constant) -> Constant:
     largest = float(np.abs(weights.data).max(initial=0))
-    if largest > float(np.finfo(np.float16).max):
+    if largest > _MOST_FLOAT16:
         raise NotSupportedError(
             f"layer {node} has a weight of {largest:g}, which float16 cannot hold",
             fix=f"keep it in float with --set '{node.label}: dtype=float32'",

@@ -64,6 +64,22 @@ def test_float16_halves_the_weights():
     assert decibels(network(), graph) > 60
 
 
+@pytest.mark.parametrize(("scheme", "share", "least"), [("float16", 0.55, 60), ("dynamic", 0.3, 35)])
+def test_an_embedding_table_shrinks_too(scheme, share, least):
+    sketch = Sketch()
+    sketch.graph.inputs.append(words := Tensor("words", (1, 5), DType.INT32))
+    graph = sketch.giving(sketch(ops.Gather(), noise(3000, 4), words))
+    found = quantized(graph, scheme)
+    assert len(file_of(found)) < share * len(file_of(graph))
+    assert decibels(graph, found, np.random.default_rng(0).integers(0, 3000, (30, 5))) > least
+
+
+def test_weights_that_stay_in_float_are_named():
+    sketch = Sketch((1, 40, 40))
+    with pytest.warns(ExportWarning, match="the weights of positions stay in float32"):
+        quantized(sketch.giving(sketch(ops.Add(), sketch.x, noise(40, 40), name="positions")), "dynamic")
+
+
 def test_a_weight_beyond_float16_is_refused_and_the_remedy_works():
     sketch = Sketch((1, 4))
     graph = sketch.giving(dense(sketch, sketch.x, "huge", noise(3, 4) * 1e6))
