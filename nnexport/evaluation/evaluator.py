@@ -82,12 +82,6 @@ class Evaluator:
         self._sweep(candidates, partial(score_records, self.metric), add)
         return [exact.total / len(self.data) for exact in sums.values()]
 
-    def scores(self, candidate: Model) -> Array:
-        """For each record in order, the mean of the metric over the outputs."""
-        chunks: list[Array] = []
-        self._sweep([candidate], partial(score_records, self.metric), lambda _, scores: chunks.append(scores))
-        return np.concatenate(chunks)
-
     def compare(self, candidate: Model) -> Comparison:
         runner, graph = self._runner(candidate), self.reference.graph
         kinds = [class_scores(graph, graph.outputs[position], self.data.batch) for position in self._compared]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import partial
-from math import sqrt
 from typing import TYPE_CHECKING
 
 from nnexport.datasets import Dataset
@@ -28,10 +27,8 @@ class Judge:
         return self._evaluator.evaluate_many(map(before_softmax, candidates))
 
     def bears_out(self, method: Graph, plain: Graph) -> bool:
-        """False if the plain way does better by more than the standard error of the records' differences."""
-        with_method, without = (self._evaluator.scores(before_softmax(graph)) for graph in (method, plain))
-        losses = with_method - without
-        return bool(losses.mean() <= losses.std() / sqrt(len(losses)))
+        with_method, without = self.errors([method, plain])
+        return with_method <= without
 
 
 def _error_within(visible: Interval, reference: Array, candidate: Array) -> float:
