@@ -110,6 +110,10 @@ class Dataset:
         records = self._read(chosen)
         return Dataset(self.source._replace(length=len(chosen), read=records.take), hashes=self.hashes[chosen])
 
+    def glimpse(self, count: int) -> Records:
+        """Up to `count` evenly spaced records. Unlike `sample`, it need not read them all."""
+        return self._read(np.arange(0, len(self), -(-len(self) // count)))
+
     def _subset(self, positions: Array) -> "Dataset":
         return Dataset(self.source, positions if self._rows is None else self._rows[positions], self.hashes[positions])
 

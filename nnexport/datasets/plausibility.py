@@ -21,9 +21,7 @@ def check_plausible(dataset: Dataset) -> None:
 
 
 def check_values(dataset: Dataset) -> None:
-    most = min(_INSPECTED, 8 * dataset.block_length())
-    sample = dataset.sample(most)
-    records = sample.source.read(np.arange(len(sample)))
+    records = dataset.glimpse(min(_INSPECTED, 8 * dataset.block_length()))
     for slot, integers, values in zip(dataset.slots, dataset.source.integers, records.inputs):
         if slot.whole_numbers or slot.size < 2:
             continue

@@ -33,7 +33,8 @@ Model = Source | Runner
 _CHUNKS = 8  # the fewest, so that a small data set still spreads over the workers
 _CHUNK_OUTPUT_VALUES = 1 << 15  # the metrics then work within the cache
 _KEPT_INPUT_BYTES = 8 << 20
-_LIGHT_WORK = 100_000  # multiply-accumulates in a run, below which threads would mostly wait for the GIL
+_WORK_PER_RESULT = 50
+_LIGHT_WORK = 400_000  # multiply-accumulates in a run, below which threads would mostly wait for the GIL
 
 
 class Evaluator:
@@ -62,7 +63,7 @@ class Evaluator:
         shapes = [graph.outputs[position].shape for position in self._compared]
         self._shapes = tuple((1, *shape[1:]) if batch > 1 else shape for shape in shapes)
         self._chunk_length = min(-(-len(self.data) // _CHUNKS), _CHUNK_OUTPUT_VALUES // sum(map(prod, self._shapes)))
-        is_light = sum(node.op.macs(node) + node.output.size for node in graph.nodes) < _LIGHT_WORK
+        is_light = sum(node.op.macs(node) + _WORK_PER_RESULT * node.output.size for node in graph.nodes) < _LIGHT_WORK
         self._executor = executor or (None if is_light else thread_pool())
         self._first_pass = threading.Lock()
         self._expected: _Outputs | None = None
