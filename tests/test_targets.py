@@ -1,6 +1,5 @@
 """The corpus through `nnexport.export`, on Micro's interpreter and through Vela."""
 
-import json
 import sys
 
 import numpy as np
@@ -11,6 +10,7 @@ import nnexport
 from nnexport import flatbuffer
 from nnexport.errors import NotSupportedError, VerificationError
 from tests.command import run
+from tests.corpus import calibration_records
 from tests.flatbuffer.samples import bare_run
 from tests.ops.kernels import left_on_cpu
 
@@ -35,7 +35,10 @@ def export(corpus, monkeypatch):
         folder = corpus / "models" / name
         source = next(folder.glob("*.h5"), folder / "model_float.tflite")
         if scheme:
-            data = {"data": records(folder, count), "eval_data": records(folder, count + 4)[count:]}
+            data = {
+                "data": calibration_records(folder, count),
+                "eval_data": calibration_records(folder, count + 4)[count:],
+            }
             options |= {"quantize": scheme, "force": True, **data}
         with monkeypatch.context() as patch:
             for package in ("tflite_micro", "ethosu"):
@@ -43,11 +46,6 @@ def export(corpus, monkeypatch):
             return nnexport.export(source, **options)
 
     return exported
-
-
-def records(folder, count):
-    meta = json.loads((folder / "meta.json").read_text())
-    return np.load(folder / "calib.npz")["x"][:count] * np.float32(meta["scale"]) + np.float32(meta["offset"])
 
 
 def reference_run(data, stored):
@@ -68,7 +66,7 @@ def check_on_micro(micro, result, folder):
         micro.Interpreter.from_bytes(data, arena_size=int(arena["bytes"] / 1.25))
     interpreter = micro.Interpreter.from_bytes(data, arena_size=arena["bytes"])
     (port,) = flatbuffer.read(data).inputs
-    for record in records(folder, 2)[:, None]:
+    for record in calibration_records(folder, 2)[:, None]:
         stored = port.quantization.quantize(record, port.dtype) if port.quantization else record
         interpreter.set_input(stored, 0)
         interpreter.invoke()

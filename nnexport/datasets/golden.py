@@ -13,9 +13,7 @@ from nnexport.datasets.slots import Slot, input_slots
 from nnexport.datasets.source import bind_inputs
 from nnexport.errors import DataError, counted, listing
 from nnexport.files import PathLike
-from nnexport.graph import Array, Graph
-
-Feed = tuple[Array, ...]
+from nnexport.graph import Feed, Graph
 
 
 class Golden(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnexport.errors import UsageError
 from nnexport.evaluation import metrics
 from nnexport.evaluation.class_scores import ClassScores
 from nnexport.evaluation.sums import ExactSum
@@ -62,6 +63,14 @@ class Comparison(NamedTuple):
         """The mean over the outputs."""
         errors = [output.mae for output in self.outputs if output.mae is not None]
         return math.fsum(errors) / len(errors) if len(errors) == len(self.outputs) else None
+
+    def agreements(self) -> list[tuple[str, float]]:
+        """What `min_agreement` bounds: top-1 agreement by output, of the class scores if there are any."""
+        scores = [output for output in self.outputs if output.class_scores] or self.outputs
+        found = [(output.name, output.top1.value) for output in scores if output.top1]
+        if not found:
+            raise UsageError("min_agreement needs an output with several values to choose from", fix="use max_mae")
+        return found
 
     def to_json(self) -> dict[str, Any]:
         outputs = [output.to_json() for output in self.outputs]

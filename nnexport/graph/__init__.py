@@ -5,7 +5,7 @@ from nnexport.graph.graph import Graph, Node, Signature, layers_of
 from nnexport.graph.op import Op
 from nnexport.graph.rules import Channels, Fixed, Ratio, Rescaling, Rule, Shared, Unquantized, Weighted
 from nnexport.graph.targets import Kernels, Target
-from nnexport.graph.tensor import Array, Constant, DType, Quantization, Shape, Tensor
+from nnexport.graph.tensor import Array, Constant, DType, Feed, Quantization, Shape, Tensor
 
 __all__ = [
     "Array",
@@ -13,6 +13,7 @@ __all__ = [
     "Constant",
     "DType",
     "Emitter",
+    "Feed",
     "Fixed",
     "Graph",
     "Kernels",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Array = np.ndarray[Any, np.dtype[Any]]
+Feed = tuple[Array, ...]  # a value for each input of a graph
 Shape = tuple[int, ...]
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnexport.errors import AccuracyError, DataError, counted, warn
-from nnexport.graph import Array, DType, Graph
-from nnexport.pipeline.probes import Feed, make_probes, nudge
+from nnexport.graph import Array, DType, Feed, Graph
+from nnexport.pipeline.probes import make_probes, nudge
 from nnexport.report.facts import Check
 from nnexport.runtime import Runner
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnexport.datasets import Dataset, check_plausible, check_values
-from nnexport.errors import AccuracyError, BudgetError, DataError, UsageError, counted, listing, place, warn
+from nnexport.errors import AccuracyError, BudgetError, DataError, counted, listing, place, warn
 from nnexport.evaluation import Comparison, Evaluator, LayerError
 from nnexport.pipeline.golden_check import measure_golden
 from nnexport.pipeline.job import Job
@@ -101,11 +101,7 @@ def _misses(comparison: Comparison, scheme: Scheme) -> Iterator[str]:
         yield f"the mean absolute error is {words.number(comparison.mae)} (max_mae={scheme.max_mae:g})"
     if scheme.min_agreement is None:
         return
-    scores = [output for output in comparison.outputs if output.class_scores] or comparison.outputs
-    agreements = {output.name: output.top1.value for output in scores if output.top1}
-    if not agreements:
-        raise UsageError("min_agreement needs an output with several values to choose from", fix="use max_mae")
-    for name, agreement in agreements.items():
+    for name, agreement in comparison.agreements():
         if agreement < scheme.min_agreement:
             yield f"output '{name}' has a top-1 agreement of {agreement:.1%} (min_agreement={scheme.min_agreement:g})"
 

@@ -7,9 +7,8 @@ from random import Random
 import numpy as np
 
 from nnexport import ops
-from nnexport.graph import Array, Graph, Tensor
+from nnexport.graph import Array, Feed, Graph, Tensor
 
-Feed = tuple[Array, ...]
 Span = tuple[float, float]
 
 _USUAL = ((-2, 2), (0.05, 1), (0, 255))  # signed values, positive ones for logarithms and roots, and raw pixels

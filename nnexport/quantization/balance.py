@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from nnexport import ops
+from nnexport.evaluation.matching import BALANCED
 from nnexport.graph import Array, Channels, Constant, Graph, Node, Tensor
 from nnexport.quantization.calibration import Extremes
 from nnexport.quantization.channels import UNSCALED
 
-SUFFIX = ":balanced"
 _LEAST_SHARE = 1e-3  # a channel that is smaller still is more likely dead than delicate
 # How fully channels are evened out. With one value for each record, the extremes seen say less about those to come.
 _MAP_POWER, _VECTOR_POWER = 0.8, 0.3
@@ -63,7 +63,7 @@ def rescale(graph: Graph, factors: Mapping[Tensor, Array]) -> dict[Tensor, Tenso
             for index, tensor in enumerate(node.inputs):
                 if isinstance(tensor, Constant) and index not in node.op.parameter_inputs:
                     graph.set_input(node, index, Constant.of(tensor.data / factors[node.output]))
-    renamed = {tensor: replace(tensor, name=graph.unique_name(tensor.name + SUFFIX)) for tensor in factors}
+    renamed = {tensor: replace(tensor, name=graph.unique_name(tensor.name + BALANCED)) for tensor in factors}
     for node in graph.nodes:
         inputs, outputs = ([renamed.get(tensor, tensor) for tensor in side] for side in (node.inputs, node.outputs))
         graph.rewire(node, inputs=inputs, outputs=outputs)

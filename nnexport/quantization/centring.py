@@ -12,6 +12,7 @@ from nnexport.datasets import Dataset
 from nnexport.graph import Array, Constant, DType, Graph, Node, Tensor
 from nnexport.quantization.calibration import by_channel, observe
 from nnexport.quantization.interval import Range
+from nnexport.quantization.sharing import owns_weights
 
 _RECORDS = 16  # any shift is exact, so a rough one will do
 
@@ -56,14 +57,9 @@ def _shift(graph: Graph, node: Node, amounts: Array) -> None:
 
 
 def _can_shift(graph: Graph, node: Node) -> bool:
-    if not _owns_weights(graph, node) or _parts(node)[0].fused_activation_function or node.output in graph.outputs:
+    if not owns_weights(graph, node) or _parts(node)[0].fused_activation_function or node.output in graph.outputs:
         return False
-    return all(_owns_weights(graph, reader) and _sees_whole_channels(reader) for reader in graph.readers(node.output))
-
-
-def _owns_weights(graph: Graph, node: Node) -> bool:
-    is_constant = isinstance(node.op, ops.WeightedOp) and node.op.constants(node) is not None
-    return is_constant and graph.only_reader(node.inputs[1]) is node
+    return all(owns_weights(graph, reader) and _sees_whole_channels(reader) for reader in graph.readers(node.output))
 
 
 def _sees_whole_channels(node: Node) -> bool:

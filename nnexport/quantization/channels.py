@@ -8,6 +8,7 @@ from nnexport import ops
 from nnexport.graph import Array, Channels, Constant, DType, Graph, Node, Tensor
 from nnexport.quantization.calibration import by_channel
 from nnexport.quantization.plan import capped_node
+from nnexport.quantization.sharing import owns_weights
 
 UNSCALED = 0  # the class of channels whose factor has to stay 1
 _MOST_TERMS = 3
@@ -57,7 +58,7 @@ class _Classes:
     def visit(self, node: Node) -> None:
         rule = node.op.channel_rule(node) if node.dtype is DType.FLOAT32 else Channels.BLOCKS
         variables = [tensor for tensor in node.operands if not isinstance(tensor, Constant)]
-        if rule is Channels.ABSORBS and self._owns_weights(node):
+        if rule is Channels.ABSORBS and owns_weights(self.graph, node):
             self._absorb(node)
         elif rule is Channels.MULTIPLIES and len(set(variables)) == 2:
             self._multiply(node)
@@ -69,11 +70,6 @@ class _Classes:
                     self.pin(self.labels[tensor])
         if isinstance(node.op, ops.Fusing) and node.op.fused_activation_function > ops.Activation.RELU:
             self.pin(self.of(node.output))
-
-    def _owns_weights(self, node: Node) -> bool:
-        """Shared weights would have to be copied for each use."""
-        constants = node.op.constants(node) if isinstance(node.op, ops.WeightedOp) else None
-        return constants is not None and self.graph.only_reader(node.inputs[1]) is node
 
     def _absorb(self, node: Node) -> None:
         data = node.operands[0]

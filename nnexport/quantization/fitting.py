@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from nnexport import ops, progress
-from nnexport.graph import Array, Constant, DType, Graph, Node, Tensor
+from nnexport.graph import Array, Constant, DType, Feed, Graph, Node, Tensor
 from nnexport.ops.accumulator import MOST_NPU_BIAS, SUM_LIMITS, largest_sums
-from nnexport.quantization.calibration import Feed
 from nnexport.quantization.rewrite import Quantized
 from nnexport.quantization.rounding import round_compensating
 from nnexport.quantization.stepper import Stepper

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnexport import ops
 from nnexport.graph import Channels, Constant, DType, Emitter, Graph, Node, Tensor
+from nnexport.quantization.sharing import owns_weights
 
 _POINTWISE = ops.DepthwiseConv2D(padding=ops.Padding.VALID)
 _RELU = ops.Activation.RELU
@@ -74,7 +75,7 @@ def _absorb_gain(graph: Graph, node: Node) -> float:
     """Move the 1/6 that ends a hard sigmoid into the weights, now that the cap can move with it."""
     constants = node.op.constants(node) if isinstance(node.op, ops.WeightedOp) else None
     reader = graph.only_reader(node.output)
-    if not (constants and reader and reader.op == ops.Mul() and graph.only_reader(node.inputs[1]) is node):
+    if not (constants and reader and reader.op == ops.Mul() and owns_weights(graph, node)):
         return 1
     gains = [float(t.data.item()) for t in reader.inputs if isinstance(t, Constant) and t.size == 1]
     if not gains or gains[0] <= 0 or reader.output.shape != node.output.shape or reader.output in graph.outputs:

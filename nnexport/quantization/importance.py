@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nnexport import progress
-from nnexport.graph import Array, Graph, Tensor
-from nnexport.quantization.calibration import Extremes, Feed, by_channel, observe
+from nnexport.graph import Array, Feed, Graph, Tensor
+from nnexport.quantization.calibration import Extremes, by_channel, observe
 from nnexport.quantization.gradients import Gradients
 
 BINS = 32  # on each side of zero, up to the channel's extreme

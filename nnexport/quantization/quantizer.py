@@ -2,10 +2,9 @@
 
 from nnexport.datasets import Dataset
 from nnexport.errors import DataError
-from nnexport.graph import Graph
+from nnexport.graph import Feed, Graph
 from nnexport.graph.memory import memory_profile
-from nnexport.quantization.balance import factors_by_range, tensor_factors
-from nnexport.quantization.calibration import Feed, activations
+from nnexport.quantization.calibration import activations
 from nnexport.quantization.centring import centre_channels
 from nnexport.quantization.channels import channel_classes
 from nnexport.quantization.fitting import fit_weights
@@ -23,7 +22,7 @@ from nnexport.quantization.ranges import Calibrated, settle
 from nnexport.quantization.recipe import Recipe
 from nnexport.quantization.rewrite import quantize
 from nnexport.quantization.sharing import range_leaders
-from nnexport.quantization.tuning import Tuning, tune
+from nnexport.quantization.tuning import Tuning, tune, tune_by_range
 
 _MOST_FITTED = 256  # feeds
 _FITTED_BYTES = 256 << 20
@@ -80,9 +79,8 @@ class Quantizer:
             centre_channels(graph, fitted, prepared.stated)
         seen = prepared.extremes(fitted)
         classes, leaders = channel_classes(graph, prepared.stated) if props.balance else {}, range_leaders(graph)
-        tuning = Tuning(tensor_factors(classes, factors_by_range(classes, seen, leaders)), {})
         if judged is None:
-            return settle(prepared, seen, tuning, props, data)
+            return settle(prepared, seen, tune_by_range(classes, seen, leaders), props, data)
 
         peak = max(memory_profile(graph), default=1)
         self._sample = list(fitted.sample(_count(_FITTED_BYTES / peak, _MOST_FITTED) * data.batch).feeds())
@@ -94,6 +92,8 @@ class Quantizer:
             weighed = self._sample[: _count(_WEIGHED_VALUES / work, _MOST_WEIGHED)]
             importance = measure_importance(graph, seen, weighed, leaders)
             tuning = tune(prepared, classes, seen, importance, fitted.feed_count)
+        else:
+            tuning = tune_by_range(classes, seen, leaders)
         plain, rest = Tuning({}, {}), prepared.extremes(judged)
         drafts = [settle(prepared, seen, way, props, fitted) for way in (tuning, plain)]
         seen = {tensor: seen[tensor].hull(rest[tensor]) for tensor in seen}

@@ -1,12 +1,18 @@
-"""Finds the tensors that hold the same stored values as another, and so have no rounding or range of their own."""
+"""What nodes have in common: weights, and stored values that leave a tensor no rounding or range of its own."""
 
 from nnexport import ops
-from nnexport.graph import Constant, Graph, Shared, Tensor
+from nnexport.graph import Constant, Graph, Node, Shared, Tensor
 from nnexport.quantization.plan import capped_node
 
 
+def owns_weights(graph: Graph, node: Node) -> bool:
+    """Whether `node` has constant weights that a rewrite may change. Shared ones would need a copy for each use."""
+    is_constant = isinstance(node.op, ops.WeightedOp) and node.op.constants(node) is not None
+    return is_constant and graph.only_reader(node.inputs[1]) is node
+
+
 def range_leaders(graph: Graph) -> dict[Tensor, Tensor]:
-    """For each such tensor, the one whose range it takes."""
+    """For each tensor that holds another's stored values, the one whose range it takes."""
     leaders: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
         operands = node.operands

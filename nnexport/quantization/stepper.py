@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnexport.graph import Array, Constant, Graph, Node, Tensor
-from nnexport.quantization.calibration import Feed
+from nnexport.graph import Array, Constant, Feed, Graph, Node, Tensor
 from nnexport.runtime import Runner
 
 

@@ -37,6 +37,13 @@ class Tuning(NamedTuple):
     intervals: dict[Tensor, Interval]  # of the values once they are divided by their factors
 
 
+def tune_by_range(
+    classes: Mapping[Tensor, Array], extremes: Mapping[Tensor, Extremes], leaders: Mapping[Tensor, Tensor]
+) -> Tuning:
+    """Factors from the extremes alone, and ranges that clip nothing."""
+    return Tuning(tensor_factors(classes, factors_by_range(classes, extremes, leaders)), {})
+
+
 def tune(
     prepared: Prepared,
     classes: Mapping[Tensor, Array],

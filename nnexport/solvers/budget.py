@@ -3,7 +3,6 @@
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from nnexport.datasets import Dataset
-from nnexport.errors import UsageError
 from nnexport.evaluation import Evaluator
 from nnexport.schemes import Scheme
 from nnexport.solvers.search import Result, Search
@@ -49,11 +48,8 @@ class Budget:
     def _worst_figures(self, result: Result) -> tuple[float, float]:
         if id(result) not in self._figures:  # the search keeps every result
             comparisons = [evaluator.compare(result.model) for evaluator in self._evaluators]
-            outputs = [output for comparison in comparisons for output in comparison.outputs]
-            scores = [output for output in outputs if output.class_scores] or outputs
-            agreements = [output.top1.value for output in scores if output.top1]
-            if self._gate.min_agreement is not None and not agreements:
-                raise UsageError("min_agreement needs an output with several values to choose from", fix="use max_mae")
+            bounded = comparisons if self._gate.min_agreement is not None else []
+            agreements = [value for comparison in bounded for _, value in comparison.agreements()]
             errors = [float("inf") if comparison.mae is None else comparison.mae for comparison in comparisons]
             self._figures[id(result)] = max(errors), min(agreements, default=1)
         return self._figures[id(result)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from nnexport import ops
 from nnexport.errors import warn
 from nnexport.graph import Constant, Graph, Node, Op, Tensor
+from nnexport.passes.rewriting import producer_of
 from nnexport.solvers.budget import Budget
 from nnexport.solvers.search import Result, Search
 
@@ -19,12 +20,12 @@ def solve_by_pattern(search: Search, budget: Budget) -> Result:
 
 def _layer_norm_variance(graph: Graph, root: Node) -> list[Node]:
     """RSQRT(ADD(MEAN(d * d), epsilon)), where d = x - MEAN(x)."""
-    add = _producer(graph, root.inputs[0], ops.Add) if isinstance(root.op, ops.Rsqrt) else None
+    add = producer_of(graph, root.inputs[0], ops.Add) if isinstance(root.op, ops.Rsqrt) else None
     if add is None:
         return []
     variance, epsilon = sorted(add.inputs, key=lambda tensor: isinstance(tensor, Constant))
-    mean = _producer(graph, variance, ops.Mean) if isinstance(epsilon, Constant) and epsilon.size == 1 else None
-    square = mean and _producer(graph, mean.inputs[0], ops.Mul)
+    mean = producer_of(graph, variance, ops.Mean) if isinstance(epsilon, Constant) and epsilon.size == 1 else None
+    square = mean and producer_of(graph, mean.inputs[0], ops.Mul)
     if mean and square and len(set(square.inputs)) == 1 and _centring(graph, square.inputs[0], ops.Mean):
         return [square, mean, add, root]
     return []
@@ -38,14 +39,9 @@ def _softmax_exponent(graph: Graph, root: Node) -> list[Node]:
 
 def _centring(graph: Graph, tensor: Tensor, reduction: type[Op]) -> Node | None:
     """The SUB that gives `tensor` as x minus that reduction of x."""
-    subtraction = _producer(graph, tensor, ops.Sub)
-    centre = subtraction and _producer(graph, subtraction.inputs[1], reduction)
+    subtraction = producer_of(graph, tensor, ops.Sub)
+    centre = subtraction and producer_of(graph, subtraction.inputs[1], reduction)
     return subtraction if subtraction and centre and centre.inputs[0] is subtraction.inputs[0] else None
-
-
-def _producer(graph: Graph, tensor: Tensor, kind: type[Op]) -> Node | None:
-    node = graph.producer(tensor)
-    return node if node and isinstance(node.op, kind) else None
 
 
 _PATTERNS: dict[str, Callable[[Graph, Node], list[Node]]] = {

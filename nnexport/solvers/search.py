@@ -47,7 +47,8 @@ class Search:
         return self.quantizer.plan.changed({n.name: self.quantizer.precisions.of(n, dtype, weights) for n in nodes})
 
     def widened(self, nodes: Iterable[Node]) -> Plan:
-        return self.plan(filter(self.quantizer.precisions.can_widen, nodes), self.quantizer.recipe.high)
+        free = set(self.free)
+        return self.plan((node for node in nodes if node in free), self.quantizer.recipe.high)
 
     def baseline(self, name: str, plan: Plan) -> Result:
         result = self._result(plan)

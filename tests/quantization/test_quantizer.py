@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 
@@ -8,6 +6,7 @@ from nnexport import ops
 from nnexport.errors import DataError, ExportWarning, NotSupportedError
 from nnexport.graph import DType, Quantization, Target, Tensor
 from nnexport.quantization import Quantizer, Recipe
+from tests.corpus import calibration_records
 from tests.layers.helpers import noise
 from tests.passes.helpers import Sketch, codes
 from tests.quantization.models import decibels, dense, file_of, network, quantized, records, solution, weighted
@@ -169,8 +168,7 @@ def test_a_target_without_int4_kernels_refuses_them():
 def test_int8_keeps_most_of_mobilenet_v3(corpus):
     """Plain min/max ranges leave this model with no right answer at all."""
     folder = corpus / "models" / "mobilenetv3_small_imagenet"
-    meta = json.loads((folder / "meta.json").read_text())
-    images = np.float32(np.load(folder / "calib.npz")["x"] * meta["scale"] + np.array(meta["offset"]))
+    images = calibration_records(folder)
     result = nnexport.export(folder / "model.h5", quantize="int8", data=images[:60], eval_data=images[60:])
     assert nnexport.verify(result, expect="int8").passed
     assert result.report.to_dict()["accuracy"]["outputs"][0]["sqnr_db"] > 12

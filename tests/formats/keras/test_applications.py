@@ -1,7 +1,5 @@
 """Whole networks: those of keras.applications with random weights, and the trained ones of the corpus."""
 
-import json
-
 import keras
 import numpy as np
 import pytest
@@ -9,17 +7,11 @@ import tf_keras
 from ai_edge_litert.interpreter import Interpreter
 
 import nnexport
+from tests.corpus import CONVERTER_OPS, calibration_records, model_meta
 from tests.formats.keras.helpers import assert_close, predict, run, save, scrambled
 
 NAMES = ["MobileNet", "MobileNetV2", "MobileNetV3Small", "EfficientNetB0", "EfficientNetV2B0", "ResNet50"]
 NAMES += ["DenseNet121", "InceptionV3", "Xception", "ConvNeXtTiny"]
-CONVERTER_OPS = {
-    "resnet8_cifar10": 16,
-    "vww_mobilenetv1": 31,
-    "streaming_wakeword": 11,
-    "ad_autoencoder": 10,
-    "mobilenetv3_small_imagenet": 116,
-}
 
 
 @pytest.mark.parametrize(
@@ -45,9 +37,7 @@ def test_an_application_matches_keras(k, name, suffix, tmp_path):
 @pytest.mark.parametrize("name", CONVERTER_OPS)
 def test_a_trained_model_matches_keras_in_no_more_ops_than_the_converter(corpus, name):
     folder = corpus / "models" / name
-    meta = json.loads((folder / "meta.json").read_text())
-    x = np.load(folder / "calib.npz")["x"][::11][:4]
-    x = (x.astype(np.float32) * meta["scale"] + meta["offset"]).astype(np.float32)
+    meta, x = model_meta(folder), calibration_records(folder)[::11][:4]
     model = (keras if meta["keras_major"] == 3 else tf_keras).models.load_model(folder / "model.h5", compile=False)
     data = nnexport.export(folder / "model.h5").data
     found = np.concatenate([run(data, [record[None]])[0] for record in x])
