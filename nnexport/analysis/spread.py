@@ -33,11 +33,12 @@ class Spread(NamedTuple):
         """`values` stacks the tensor's values in each run."""
         long_axes = [length for length in values.shape[2:] if length > 1]
         width = long_axes[0] if len(long_axes) == 1 else values.shape[-1] if values.ndim > 1 else 1
-        rows = np.nan_to_num(values.reshape(-1, width))
-        sizes = np.abs(rows[rows != 0])
-        small = float(np.quantile(sizes, 0.25)) if sizes.size else 0.0
-        is_sparse = (rows == 0).mean(axis=0) > _SPARSE
-        return Spread(rows.min(axis=0), rows.max(axis=0), rows.std(axis=0, dtype=np.float64), is_sparse, small)
+        # With each column contiguous, numpy reduces an image's three channels many times faster.
+        columns = np.nan_to_num(values.reshape(-1, width).T.copy(), copy=False)
+        sizes = np.abs(columns[columns != 0])
+        small = float(np.quantile(sizes, 0.25, overwrite_input=True)) if sizes.size else 0.0
+        is_sparse = (columns == 0).mean(axis=1) > _SPARSE
+        return Spread(columns.min(axis=1), columns.max(axis=1), columns.std(axis=1, dtype=np.float64), is_sparse, small)
 
     @property
     def step(self) -> float:

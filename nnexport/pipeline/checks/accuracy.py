@@ -1,7 +1,7 @@
 """Puts the quantized file through the accuracy gate, and turns what that finds into warnings or a refusal."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from time import process_time
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -89,11 +89,11 @@ def judge_accuracy(
             "max_drop needs class labels that fit an output",
             fix="give class numbers from 0, name the output of classes with --task, or use max_mae for a regression",
         )
-    layers = cache(lambda: tuple(gate.evaluator.per_layer(candidate)))
-    shown = layers() if assessment.is_refused or options.per_layer or options.report else ()
+    rank = partial(gate.evaluator.per_layer, candidate)
+    shown = tuple(rank()) if assessment.is_refused or options.per_layer or options.report else ()
     trials, hazards = Trials(request, quantized.rebuilder, split, gate, kernels, gate_seconds), quantized.hazards
     is_curable = any(finding.rule != "untested" for finding in findings)
-    advice = advise(trials, reference, candidate.graph, assessment, hazards, layers) if is_curable else None
+    advice = advise(trials, reference, candidate.graph, assessment, hazards, shown, rank) if is_curable else None
     if not (advice and assessment.is_refused):
         _warn_of_doubts(trials, assessment, hazards, advice)
         return Judgement((*checks, Check("accuracy", "passed", _basis(comparison))), comparison, shown)

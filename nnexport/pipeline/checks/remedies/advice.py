@@ -20,6 +20,7 @@ from nnexport.report import words
 _DECISION_RULES = ("agreement", "class", "accuracy", "recall")
 _LEAST_GAIN_DB = 3.0
 _LAYER_COUNTS = (1, 3)  # how many of the worst layers are widened together; each count is one more trial
+_RANKING_COST = 3  # ranking the layers takes about as long as this many trials, as measured on MobileNetV3
 
 
 class Advice(NamedTuple):
@@ -33,9 +34,13 @@ def advise(
     quantized: Graph,
     found: Assessment,
     hazards: Sequence[Hazard],
-    layers: Callable[[], Sequence[LayerError]],
+    ranked: Sequence[LayerError],
+    rank: Callable[[], Sequence[LayerError]],
 ) -> Advice:
-    """For a file with findings. A remedy works if the gate finds nothing at all in the file that it gives."""
+    """For a file with findings. A remedy works if the gate finds nothing at all in the file that it gives.
+
+    `ranked` has the layers, the worst first, if the export needed them anyway. Otherwise `rank` may be asked for them.
+    """
 
     def first_working(proposals: Iterable[Proposal | None]) -> Outcome | None:
         outcomes = map(trials.run, filter(None, proposals))
@@ -47,9 +52,10 @@ def advise(
     if not outcome:
         # What a wider scheme cannot cure, a few such layers cannot either. So it is tried first, as the fallback.
         outcome = first_working(_wider_schemes(trials, uneven))
-        if scheme.needs_data and trials.has_time and not (outcome and _floats(outcome.proposal)):
+        has_time = trials.has_time_for(1 if ranked else 1 + _RANKING_COST)
+        if scheme.needs_data and has_time and not (outcome and _floats(outcome.proposal)):
             dtype = DType.INT16 if outcome and outcome.proposal.name == "int16" else DType.FLOAT32
-            outcome = first_working(_wider_layers(reference, layers(), dtype)) or outcome
+            outcome = first_working(_wider_layers(reference, ranked or rank(), dtype)) or outcome
     return Advice(_cause(uneven, outcome, found), _remedy(trials, outcome, found))
 
 

@@ -55,10 +55,9 @@ class Trials:
         self._allowed = max(_SECONDS, (rebuilder.seconds + gate_seconds) / 2)
         self._end = process_time() + self._allowed
 
-    @property
-    def has_time(self) -> bool:
-        """Whether even the quickest trial could still end in time."""
-        return process_time() + self._cost(_FAST) <= self._end
+    def has_time_for(self, count: int) -> bool:
+        """Whether that many of the quickest trials could still end in time."""
+        return process_time() + count * self._cost(_FAST) <= self._end
 
     def run(self, proposal: Proposal) -> Outcome | None:
         """None if it would take too long, if an export would refuse those arguments, or if it plainly fails."""
