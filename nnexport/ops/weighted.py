@@ -91,7 +91,8 @@ class WeightedOp(Fusing):
     def scale_outputs(self, weights: Array, factors: Array) -> Array:
         """Weights that give each output channel times its factor."""
         shape = [-1 if axis == self.quantization.channel_axis else 1 for axis in range(weights.ndim)]
-        return np.asarray(weights * factors.astype(np.float32).reshape(shape))
+        # Row-major, as in the file. A reader's weights are often a transposed view, which every write would copy.
+        return np.multiply(weights, factors.astype(np.float32).reshape(shape), order="C")
 
     def scale_inputs(self, node: Node, weights: Array, factors: Array) -> Array:
         """Weights that act as if each channel of the data were multiplied by its factor."""

@@ -23,7 +23,9 @@ def measure_speed(request: Request, built: "Built") -> Speed | None:
     slow = own = in_float = None
     try:
         if verification and not verification.unchecked:  # any other file is only opened in a child process
-            slow = tuple(SlowOp(node.label, node.op.code, str(node.dtype)) for node in outside_xnnpack(built.graph))
+            checked = built.float_file
+            nodes = outside_xnnpack(built.graph, checked.on_xnnpack if checked and checked.file is built.file else None)
+            slow = tuple(SlowOp(node.label, node.op.code, str(node.dtype)) for node in nodes)
         if is_timed:
             own = _time(built.graph)
             in_float = _time(built.reference) if built.reference else None

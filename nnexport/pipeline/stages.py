@@ -14,7 +14,7 @@ from nnexport.formats.qdq import pairs_as_fake_quant
 from nnexport.formats.tflite import is_quantized
 from nnexport.graph import Graph, Module, Target
 from nnexport.passes.optimizing.layout import describe_transposes
-from nnexport.pipeline.checks.float_file import check_float_file, record_baseline
+from nnexport.pipeline.checks.float_file import Checked, check_float_file, record_baseline
 from nnexport.pipeline.checks.kernel_rules import verify_for_target
 from nnexport.pipeline.data import Data, Split, check_against_model, open_data, split_data
 from nnexport.pipeline.metadata.describing import describe_for_apps
@@ -59,6 +59,7 @@ class Built(NamedTuple):
     failure: CheckError | None = None  # why the file must not be written
     records: "Dataset | None" = None  # that fit its inputs
     reference: Graph | None = None  # the float model, if `graph` is its quantized form
+    float_file: Checked | None = None  # which is `file` unless a later stage has made another
 
 
 def run_export(request: Request, layers: Files) -> Built:
@@ -103,13 +104,13 @@ def build_file(request: Request) -> Built:
         optimize(request, model.graph, dump)
     kernels = choose_kernels(request, model.graph, data)
     file = serialize(request, model.graph)
-    checks, verification = check_float_file(request, model.graph, file, baseline, model.oracle, data.golden, kernels)
+    checked = check_float_file(request, model.graph, file, baseline, model.oracle, data.golden, kernels)
 
     scheme = str(request.recipe.scheme) if request.recipe else "as in the source" if model.is_quantized else "float32"
     notes = model.notes + (describe_transposes(model.graph) if request.source.is_tflite else ())
     facts = Facts("export", source=request.source.name, target=str(request.target), scheme=scheme, notes=notes)
-    facts = facts._replace(checks=checks, verification=verification, class_names=labels or data.class_names)
-    built = Built(model.graph, file, facts)
+    facts = facts._replace(checks=checked.checks, verification=checked.verification)
+    built = Built(model.graph, file, facts._replace(class_names=labels or data.class_names), float_file=checked)
     if request.recipe:
         try:
             if request.takes_pixels:

@@ -15,6 +15,8 @@ from nnexport.runtime.quiet import filtered_stderr
 KERNELS = ("xnnpack", "builtin", "reference", "micro", "tensorflow")
 
 Interpreter = Callable[[Sequence[Array]], list[Array]]
+# The numbers of the input and output tensors of each op in the first subgraph, delegates included.
+Operators = list[tuple[list[int], list[int]]]
 
 _RESOLVERS = {"builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
 _PACKAGES = {"micro": ("tflite_micro", "tflite-micro"), "tensorflow": ("tensorflow", "'nnexport[tensorflow]'")}
@@ -108,8 +110,7 @@ class LiteRT:
         except _FAILURES as error:
             raise _refusal(self._program.kernels, str(error)) from None
 
-    def operators(self) -> list[tuple[list[int], list[int]]]:
-        """The numbers of the input and output tensors of each op in the first subgraph, delegates included."""
+    def operators(self) -> Operators:
         return [(list(op["inputs"]), list(op["outputs"])) for op in self._interpreter._get_ops_details()]
 
 

@@ -12,7 +12,7 @@ from nnexport import flatbuffer
 from nnexport.errors import DataError, NotSupportedError, UsageError, suggest, warn
 from nnexport.files import PathLike, reading
 from nnexport.graph import Array, Constant, Graph, Module, Target, Tensor
-from nnexport.runtime.interpreters import KERNELS, Interpreter, LiteRT, program_for, start
+from nnexport.runtime.interpreters import KERNELS, Interpreter, LiteRT, Operators, program_for, start
 from nnexport.verification import Severity, Verdict, verify
 from nnexport.verification.verdict import summary
 from nnexport.verification.verifier import load_bytes
@@ -82,6 +82,10 @@ class Runner:
             interpreter.resize([values.shape for values in feed])
             results.append(self._real(interpreter(self.as_stored(feed))))
         return results
+
+    def operators(self) -> Operators | None:
+        """What LiteRT has made of the file. None unless an interpreter is at hand in this process."""
+        return self._idle[0].operators() if self._idle and isinstance(self._idle[0], LiteRT) else None
 
     def _invoke(self, feeds: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """The feeds are all alike in shape and type."""

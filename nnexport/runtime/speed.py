@@ -5,7 +5,7 @@ from time import perf_counter
 from nnexport import flatbuffer
 from nnexport.flatbuffer.outlining import Handle
 from nnexport.graph import Feed, Graph, Node
-from nnexport.runtime.interpreters import LiteRT, program_for
+from nnexport.runtime.interpreters import LiteRT, Operators, program_for
 from nnexport.runtime.runner import Runner
 
 # More of either gives a steadier figure on a busy machine, and a longer wait.
@@ -13,13 +13,14 @@ _SECONDS = 0.3
 _FEWEST_RUNS = 3
 
 
-def outside_xnnpack(graph: Graph) -> list[Node]:
+def outside_xnnpack(graph: Graph, listed: Operators | None = None) -> list[Node]:
     """The interpreter is asked, since the answer depends on types, shapes and the release. `graph` must be verified.
 
-    A loop or a branch is one op here, whatever becomes of its body.
+    `listed` saves loading the file again, if it has been run on XNNPACK. A loop or a branch is one op here, whatever
+    becomes of its body.
     """
     nodes = flatbuffer.outlined(graph)[0].nodes
-    listed = LiteRT(program_for(graph, flatbuffer.write(graph).to_bytes(), "xnnpack")).operators()
+    listed = listed or LiteRT(program_for(graph, flatbuffer.write(graph).to_bytes(), "xnnpack")).operators()
     # The file's ops stay in the list. After them comes one for each part that was delegated, with that part's ends.
     producers = {tensor: index for index, (_, outputs) in enumerate(listed[: len(nodes)]) for tensor in outputs}
     taken: set[int] = set()

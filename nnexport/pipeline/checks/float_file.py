@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from nnexport import limits
 from nnexport.errors import DataError, NotSupportedError, place
@@ -22,6 +22,7 @@ from nnexport.pipeline.request import Request
 from nnexport.pipeline.targeting import legalize_float
 from nnexport.report.facts import Check, Verification
 from nnexport.runtime import Runner
+from nnexport.runtime.interpreters import Operators
 from nnexport.verification import Verdict
 
 if TYPE_CHECKING:
@@ -30,6 +31,13 @@ if TYPE_CHECKING:
 # Runs on real records that the passes are checked with. A wrong rewrite shows on nearly any input, so more runs would
 # mostly add time.
 _CHECKED_RUNS = 4
+
+
+class Checked(NamedTuple):
+    file: Serialized
+    checks: tuple[Check, ...]
+    verification: Verification | None  # if the file ships
+    on_xnnpack: Operators | None  # if it was run there
 
 
 def record_baseline(request: Request, graph: Graph, data: Data) -> Baseline | None:
@@ -67,7 +75,7 @@ def check_float_file(
     oracle: Oracle | None,
     golden: "Golden | None",
     kernels: str,
-) -> tuple[tuple[Check, ...], Verification | None]:
+) -> Checked:
     """Compare `file` with the baseline, the source framework and the golden outputs. If it ships, verify it too."""
     ships = request.recipe is None
     checks = [] if baseline else [Check("passes", "skipped", "the float file was not run (--no-check)")]
@@ -90,7 +98,8 @@ def check_float_file(
 
         with place(request.options.golden_path or "golden"):
             checks.append(check_golden(golden, runner))
-    return tuple(checks), verification
+    on_xnnpack = runner.operators() if runner and runner.kernels == "xnnpack" else None
+    return Checked(file, tuple(checks), verification, on_xnnpack)
 
 
 def _verdict_for_target(request: Request, runner: Runner | None) -> Verdict | None:
