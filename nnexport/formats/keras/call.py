@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnexport.errors import NotSupportedError, ShapeError
 from nnexport.formats.keras.network import Release, Spec, flattened
@@ -24,6 +24,18 @@ class Masks(dict[Connection, Connection]):
         self.originals: dict[Connection, Connection] = {}  # for a result that in Keras is the layer's very input
 
 
+class Restriction(NamedTuple):
+    """Why a result is not stored as Keras has it. Only operations registered under `prefix` can read it."""
+
+    cause: str
+    fix: str
+    prefix: str = "none."
+    may_be_output: bool = False
+
+    def refusal(self) -> NotSupportedError:
+        return NotSupportedError(self.cause, fix=self.fix)
+
+
 class Draft:
     """The model so far, and the names that are taken."""
 
@@ -34,6 +46,7 @@ class Draft:
         self.is_traced = False  # from the user's code, which may do with axis 0 what it likes
         self.constants: dict[Connection, Array] = {}  # the results that no input changes
         self.scalars: set[Connection] = set()  # those without any axis in Keras
+        self.restricted: dict[Connection, Restriction] = {}
         self.owners: dict[tuple[Spec, str], str] = {}  # the first user of each part's weights
         self.masks = Masks()
         self._reserved = set(top_names)
@@ -79,6 +92,12 @@ class Call:
         if len(inputs := self.inputs) != 1:
             raise ShapeError(f"has {len(inputs)} inputs but takes 1", fix="pass any other arguments by keyword")
         return inputs[0]
+
+    @property
+    def restrictions(self) -> list[Restriction]:
+        """Those of the tensors that it is given."""
+        given = [x for x in flattened([self.args, dict(self.keywords)]) if isinstance(x, Connection)]
+        return [self.draft.restricted[x] for x in given if x in self.draft.restricted]
 
     @property
     def any_tensor(self) -> Connection:

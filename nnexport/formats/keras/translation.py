@@ -38,14 +38,23 @@ def translate(saved: Saved, input_shape: Any, ends: Sequence[str] = ()) -> Model
     translation = _Translation(saved, draft)
     with interpreting():
         outputs = translation.run(saved.model, translation.add_inputs(network, input_shape), "", distributed=False)
+    for ref, y in zip(network.outputs.values(), outputs):
+        if y in draft.restricted and not draft.restricted[y].may_be_output:
+            layer, refusal = _layer_of(network, ref), draft.restricted[y].refusal()
+            refusal.places.append(str(layer))
+            translation.refusals.append((layer, refusal))
     if translation.refusals:
         raise joined(translation.refusals)
     for ref, y in () if draft.keeps_batch_first else zip(network.outputs.values(), outputs):
         if y in draft.scalars or Call(draft, saved.model, "").shape(y)[0] != 1:
-            with place(next(layer for layer in network.layers if layer.name == ref.layer)):
+            with place(_layer_of(network, ref)):
                 raise mixes_records()
     draft.model.set_outputs(dict(zip(network.outputs, outputs)))
     return draft.model.ending_at(ends)
+
+
+def _layer_of(network: Network, ref: Ref) -> Spec:
+    return next(layer for layer in network.layers if layer.name == ref.layer)
 
 
 def _open_shape(layer: Spec) -> OpenShape:
@@ -126,11 +135,14 @@ class _Translation:
         with suppress(Error, TypeError, ValueError):
             if shape and None not in shape[1:] and not call.distributed:
                 return [call.add(Input, part="refused", shape=shape[1:], dtype=call.spec.result_dtype)]
-        return [next((x for x in flattened(call.args) if isinstance(x, Connection)), fallback)]
+        plain = (x for x in flattened(call.args) if isinstance(x, Connection) and x not in self.draft.restricted)
+        return [next(plain, fallback)]
 
     def _layer(self, call: Call) -> list[Connection]:
         converter = converter_of(call.spec)
         if converter.settings:
+            for restriction in call.restrictions:
+                raise restriction.refusal()
             if self.saved.is_traced:
                 args, keywords = mapped([call.args, dict(call.keywords)], np.ndarray, partial(_constant, call))
                 call.bind(args, keywords, call.distributed)

@@ -26,7 +26,8 @@ SETTINGS = {
     "axis": [-1, 1, 2],
     "epsilon": [1e-5, 0.3],
     "alpha": [0.0, 0.4, 1.5],
-    "interpolation": ["bilinear", "nearest"],
+    "interpolation": ["bilinear", "nearest", "bicubic", "lanczos3"],
+    **dict.fromkeys(("antialias", "pad_to_aspect_ratio"), BOTH),
     "fill_mode": ["constant"],
     "noise_shape": [None, (None, 1, 1)],
     "renorm_clipping": [None, {"rmax": 2.0}],
@@ -103,11 +104,11 @@ OWN_KEYWORDS = {"Attention": {"return_attention_scores": [False]}}
 # Each of these is tried alone, and may be refused but never misread.
 DOUBTFUL = {
     **{name: [True] for name in ("stateful", "time_major", "mask_zero", "sparse", "use_gate", "training")},
-    **{name: [True] for name in ("antialias", "pad_to_aspect_ratio", "return_attention_scores")},
+    "return_attention_scores": [True],
     "axis": [None, 0, -2, 1, [-1, 1], [2, 1]],
     "sliding_window": [2],
     "score_mode": ["concat"],
-    "interpolation": ["bicubic"],
+    "interpolation": ["area", "gaussian"],
     "attention_axes": [(2,)],
 }
 # Tensors, which the cases and the refusals cover, and what only sets up the weights.

@@ -44,7 +44,9 @@ def values():
 def evaluate(calls, tensors, functions=PUBLIC):
     random = np.random.default_rng(1)
     names = functions | tensors | {"np": np, "w": lambda *shape: random.normal(size=shape).astype(np.float32)}
-    return keras.tree.flatten(eval(calls, names))
+    return keras.tree.flatten(
+        eval(calls, names | {"keras": keras, "corners": np.float32([[0, 0], [5, 0], [0, 3], [5, 3]])})
+    )
 
 
 def inputs_of(calls):

@@ -43,13 +43,19 @@ def test_functions_that_share_a_name_with_a_layer(tmp_path):
 
 
 def test_all_that_is_refused_is_named_at_once(tmp_path):
-    layers = [own_layer(keras, "First"), keras.layers.Resizing(4, 4, antialias=True, name="small")]
-    layers += [keras.layers.Dense(2), keras.layers.UpSampling2D(interpolation="bicubic", name="large")]
+    layers = [own_layer(keras, "First"), keras.layers.RandomCrop(4, 4, name="small")]
+    layers += [keras.layers.Dense(2), keras.layers.Softmax(None, name="all")]
     inner = keras.Sequential([keras.Input(IMAGE), *layers], name="inner")
-    model = build(keras, lambda x: ops.nextafter(inner(x), 1.0) - ops.mean(x), IMAGE)
+    model = build(keras, lambda x: ops.image.elastic_transform(inner(x)) - ops.mean(x), IMAGE)
     with pytest.raises(NotSupportedError) as caught:
         nnexport.load(save(model, tmp_path))
-    for words in ("'mine' (First)", "'small' (Resizing): antialias", "'large'", "(Nextafter)", "(Mean): works across"):
+    for words in (
+        "'mine' (First)",
+        "'small' (RandomCrop)",
+        "'all'",
+        "(ElasticTransform): draws",
+        "(Mean): works across",
+    ):
         assert words in str(caught.value)
 
 

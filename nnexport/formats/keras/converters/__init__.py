@@ -13,6 +13,12 @@ _MODULES = (
     *("projections", "recurrent", "attention", "images", "masking", "wrappers", "attention_variants", "features"),
     "tfmot",
 )
+_INEXPRESSIBLE = {
+    "Nonzero": ("the size of its result depends on the values", "use where with both choices, or top_k"),
+    "Eig": ("its complex results come in an order that differs between backends", "use eigh on a symmetric matrix"),
+    "ElasticTransform": ("draws random numbers", "apply it only in training"),
+    "JVP": ("differentiates Python code", "write the derivative out"),
+}
 
 
 def _find(layer: Spec) -> Converter | None:
@@ -51,6 +57,8 @@ def converter_of(layer: Spec) -> Converter:
             raise NeedsCode("holds Python code, which is never run unasked")
         if layer.is_custom:
             raise custom_layer()
+        if "trainable" not in layer.config and layer.kind in _INEXPRESSIBLE:
+            raise NotSupportedError(*_INEXPRESSIBLE[layer.kind])
         if layer.names_module and "trainable" not in layer.config:
             raise NotSupportedError("this operation is not supported", fix=WAY_OUT)
         what = f"the function {layer.config.get('function')}" if layer.kind == "TFOpLambda" else "this type"

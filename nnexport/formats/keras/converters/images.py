@@ -1,5 +1,7 @@
 """Resizing, repetition and augmentation."""
 
+from typing import Any
+
 from nnexport.errors import NotSupportedError
 from nnexport.formats.keras.call import Call, listed
 from nnexport.formats.keras.converters.shapes import around_image
@@ -16,7 +18,7 @@ _RANDOM_IN_KERAS_3 = (
     *("ColorDegeneration", "ColorJitter", "ElasticTransform", "Erasing", "GaussianBlur", "Grayscale", "Hue"),
     *("Invert", "Perspective", "Posterization", "Saturation", "Sharpness", "Shear"),
 )
-_FOR_PADDING = "fill_mode fill_value"  # they serve pad_to_aspect_ratio, which is refused
+_WITH_KERNELS = ("nearest", "bilinear")
 
 
 @converts("RepeatVector", reads="n!")
@@ -29,21 +31,31 @@ def repeat(call: Call) -> Connection:
     return call.add(Repeat, call.x, times=[count or 1 for count in around_image(call, listed(call.settings["size"]))])
 
 
-def _interpolation(call: Call, default: str) -> str:
-    return str(call.settings.one_of("interpolation", *dict.fromkeys([default, "nearest", "bilinear"])))
+def _as_operation(call: Call, size: list[int], **options: Any) -> Connection:
+    """For what no single layer computes."""
+    from nnexport.formats.keras.converters.operations.resizing import resize
+    from nnexport.formats.keras.symbols import Symbol, finish
+
+    x = Symbol.reading(call, call.x).float()
+    return finish(call, resize(x, size, call.settings["interpolation"], data_format=data_format(call), **options))[0]
 
 
 @converts("UpSampling2D", reads="size! data_format? interpolation")
 def upsampling(call: Call) -> Connection:
-    method, factors = _interpolation(call, "nearest"), call.settings["size"]
+    method, factors = call.settings.get("interpolation", "nearest"), call.settings["size"]
+    if method not in _WITH_KERNELS:
+        return _as_operation(call, [size * factor for size, factor in zip(_extent(call), factors, strict=True)])
     return call.add(Upsample2D, call.x, upsample=method, kernel_size=factors, data_format=data_format(call))
+
+
+def _extent(call: Call) -> list[int]:
+    shape = call.shape(call.x)
+    return list(shape[1:3] if data_format(call) == "channels_last" else shape[2:])
 
 
 def _sizes(call: Call) -> tuple[list[int], list[int]]:
     """The height and width of the input and of the result."""
-    shape = call.shape(call.x)
-    given = shape[1:3] if data_format(call) == "channels_last" else shape[2:]
-    return list(given), [call.settings["height"], call.settings["width"]]
+    return _extent(call), [call.settings["height"], call.settings["width"]]
 
 
 def _centre(call: Call, kept: list[int], part: str = "") -> Connection:
@@ -60,9 +72,17 @@ def _resized(call: Call, method: str, keep_aspect: bool) -> Connection:
     return call.add(Resizing, x, size=size, interpolation=method, data_format=data_format(call))
 
 
-@converts("Resizing", reads="height! width! interpolation! crop_to_aspect_ratio data_format?", idle=_FOR_PADDING)
+@converts(
+    "Resizing",
+    reads="height! width! interpolation! antialias crop_to_aspect_ratio pad_to_aspect_ratio fill_mode fill_value "
+    "data_format?",
+)
 def resizing(call: Call) -> Connection:
-    return _resized(call, _interpolation(call, "bilinear"), bool(call.settings.get("crop_to_aspect_ratio")))
+    settings = call.settings
+    if settings["interpolation"] in _WITH_KERNELS and not any(map(settings.get, ("antialias", "pad_to_aspect_ratio"))):
+        return _resized(call, settings["interpolation"], bool(settings.get("crop_to_aspect_ratio")))
+    keys = ("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio", "fill_mode", "fill_value")
+    return _as_operation(call, _sizes(call)[1], **{key: settings[key] for key in keys if key in settings})
 
 
 @converts("CenterCrop", reads="height! width! data_format?")

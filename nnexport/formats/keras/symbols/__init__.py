@@ -8,6 +8,7 @@ only done where a live Keras can show whether it matters; otherwise the function
 
 from nnexport.formats.keras.symbols.contraction import arg_extreme, cumsum, einsum, matmul, reduce, top_k
 from nnexport.formats.keras.symbols.elementwise import activate, function, promoted, where
+from nnexport.formats.keras.symbols.loops import loop, repeat
 from nnexport.formats.keras.symbols.movement import (
     broadcast_to,
     concatenate,
@@ -36,11 +37,13 @@ __all__ = [
     "function",
     "gather",
     "index",
+    "loop",
     "matmul",
     "moveaxis",
     "pad",
     "promoted",
     "reduce",
+    "repeat",
     "split",
     "stack",
     "take",

@@ -60,6 +60,7 @@ class _Tracer:
         keras, recording = self.keras, self.recording
         inputs = [keras.KerasTensor(x.shape, x.dtype) for x in recording.interface.inputs]
         recording.inputs = self._keep(inputs)
+        self.unroller = Unroller(keras, inputs[0], self._note)
 
         def symbolic_call(operation: Any, *args: Any, **kwargs: Any) -> Any:
             return (
@@ -78,6 +79,7 @@ class _Tracer:
             patch.object(keras.layers.Layer, "symbolic_call", symbolic_call),
             patch.object(keras.layers.Layer, "add_loss", lambda *_: None),  # which takes no symbolic tensor
             patch.object(keras.KerasTensor, "__eq__", equal),
+            patch.object(keras.ops, "while_loop", self.unroller.while_loop),  # even where it starts from constants
         ):
             recording.outputs = with_leaves(recording.interface.call(recording.model, inputs), self._value)
         return recording
@@ -86,7 +88,7 @@ class _Tracer:
         if isinstance(operation, self.keras.layers.Layer):
             spec = self.recording.spec_of(operation, [args, kwargs])
         elif is_keras_module(type(operation).__module__):
-            if unrolled := Unroller(self.keras).method(operation):
+            if unrolled := self.unroller.method(operation):
                 return unrolled(operation, *args, **kwargs)
             spec = operation_spec(type(operation).__name__, self.scopes[-1].name, self._settings(operation))
             if is_container(self.scopes[-1]):
@@ -108,6 +110,12 @@ class _Tracer:
         for y in flattened(plain(results))[: not spec.result_shapes and spec not in self.recording.objects]:
             spec.result_shapes, spec.result_dtype = [list(y.shape)], y.dtype
         self.recording.events.append(Event(spec, args, kwargs, self._keep(results)))
+        return results
+
+    def _note(self, kind: str, args: list[Any], like: list[Any]) -> list[Any]:
+        results = [self.keras.KerasTensor(x.shape, x.dtype) for x in like]
+        spec = operation_spec(kind, self.scopes[-1].name, {})
+        self.recording.events.append(Event(spec, with_leaves(args, self._value), {}, self._keep(results)))
         return results
 
     def _open(self, layer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -147,5 +155,5 @@ class _Tracer:
             return Traced(id(value))
         if isinstance(value, self.keras.Variable | np.ndarray | np.generic) or self.keras.ops.is_tensor(value):
             array = np.array(self.keras.ops.convert_to_numpy(value))
-            return array if array.dtype.kind in "biu" else array.astype(np.float32, copy=False)
+            return array if array.dtype.kind in "biuc" else array.astype(np.float32, copy=False)
         return value

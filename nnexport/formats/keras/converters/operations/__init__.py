@@ -17,8 +17,15 @@ _OF_KERAS = (
     "networks",
     "images",
     "signals",
+    "resizing",
     "sampling",
     "linear_systems",
+    "decompositions",
+    "iterations",
+    "counting",
+    "ctc",
+    "bits",
+    "complex_numbers",
 )
 _WRAPPERS = ("TFOpLambda", "SlicingOpLambda")
 _PACKAGES = ("math.", "nn.", "linalg.", "image.", "__operators__.")
@@ -28,9 +35,9 @@ def find_operation(layer: Spec) -> Converter | None:
     if layer.kind in _WRAPPERS:
         name = str(layer.config.get("function")).removeprefix("compat.v1.")
         name = next((name.removeprefix(package) for package in _PACKAGES if name.startswith(package)), name)
-        found = _find(f"tf.{name}", ("tensorflow",))
+        found = _find(f"tf.{name}", ("tensorflow", "complex_numbers"))
     else:
-        found = _find(layer.kind, ("graph_ops",) if layer.kind.startswith("raw.") else _OF_KERAS)
+        found = _find(layer.kind, ("graph_ops", "complex_numbers") if layer.kind.startswith("raw.") else _OF_KERAS)
     return found and Converter(found.convert)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from nnexport.errors import NotSupportedError
 from nnexport.formats.keras.converters.operations.table import operation, register, register_all, typed
 from nnexport.formats.keras.settings import unsupported
-from nnexport.formats.keras.symbols import Symbol, function, promoted, reduce, where
+from nnexport.formats.keras.symbols import Symbol, function, reduce, where
 from nnexport.graph import DType
 from nnexport.lowering.elementary import ELEMENTARY
 
@@ -86,23 +86,6 @@ register_all(
         ),
     }
 )
-
-
-def _bitwise(combine: Any, x: Symbol, y: Symbol) -> Symbol:
-    """Bit by bit, along a new axis."""
-    x, y = promoted(x, y)
-    if x.dtype is DType.INT64:
-        raise unsupported("dtype", x.dtype, "use int32")
-    places = 2 ** np.arange(31)
-    wide = [one.astype(DType.INT32) for one in (x, y)]
-    bits = combine(*(one.reshape(*one.shape, 1) // places % 2 for one in wide))
-    signs: Symbol = combine(*((one < 0).astype(DType.INT32) for one in wide))
-    return (reduce("sum", bits * places, -1) + signs * -(2**31)).astype(x.dtype)
-
-
-register("bitwise_and", partial(_bitwise, lambda a, b: a * b))
-register("bitwise_or", partial(_bitwise, maximum))
-register("bitwise_xor", partial(_bitwise, lambda a, b: (a + b) % 2))
 
 
 @operation

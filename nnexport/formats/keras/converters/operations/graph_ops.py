@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnexport.formats.keras import symbols
-from nnexport.formats.keras.converters.operations import images, networks, reductions, shapes, tensorflow
+from nnexport.formats.keras.converters.operations import images, networks, reductions, resizing, shapes, tensorflow
 from nnexport.formats.keras.converters.operations.table import register_all, require, typed
 from nnexport.formats.keras.settings import unsupported
 from nnexport.formats.keras.symbols import Symbol, function, where
@@ -95,8 +95,16 @@ def _pool(kind: str, x: Symbol, ksize: list[int], strides: list[int], padding: s
 
 def _resize(method: str, x: Symbol, size: list[int], half_pixel_centers: bool) -> Symbol:
     require("half_pixel_centers", half_pixel_centers, True)
-    y = images.resize(x.float(), size, method)
+    y = resizing.resized(x.float(), size, method)
     return y.astype(x.dtype) if method == "nearest" else y
+
+
+def _filtered(x: Symbol, size: list[int], scale: Any, translation: Any, kernel_type: str, antialias: bool) -> Symbol:
+    """What `tf.image.resize` is made of for most filters."""
+    method = {"triangle": "bilinear", "keyscubic": "bicubic"}.get(kernel_type, kernel_type)
+    return resizing.scale_and_translate(
+        x.float(), [1, *size], scale, translation, spatial_dims=[1, 2], method=method, antialias=antialias
+    )
 
 
 def _batch_norm(
@@ -192,6 +200,9 @@ _OPS: dict[str, Callable[..., Any]] = {
     "fused_batch_norm_v3": _batch_norm,
     "resize_bilinear": partial(_resize, "bilinear"),
     "resize_nearest_neighbor": partial(_resize, "nearest"),
+    "resize_bicubic": partial(_resize, "bicubic"),
+    "resize_area": lambda x, size: resizing.resized(x, size, "area"),
+    "scale_and_translate": _filtered,
     "extract_image_patches": _patches,
     "fake_quant_with_min_max_args fake_quant_with_min_max_vars fake_quant_with_min_max_vars_per_channel": _fake_quant,
 }

@@ -7,45 +7,20 @@ from typing import Any
 import numpy as np
 
 from nnexport.formats.keras import symbols
-from nnexport.formats.keras.converters.operations.elementwise import absolute, clip, maximum, saturate_cast
-from nnexport.formats.keras.converters.operations.networks import channels_last, conv, conv_transpose, depthwise_conv
+from nnexport.formats.keras.converters.operations.elementwise import absolute, clip, maximum
+from nnexport.formats.keras.converters.operations.networks import conv, conv_transpose, depthwise_conv
 from nnexport.formats.keras.converters.operations.table import operation, register, require
 from nnexport.formats.keras.symbols import Symbol, function, moveaxis, reduce, take, transpose, where
-from nnexport.layers.resizing import Resizing
 
 
-def on_images(compute: Any, x: Symbol, data_format: str | None) -> Symbol:
-    """`compute` gets a batch of channels-last images. Keras takes three axes for one image."""
+def on_images(compute: Any, x: Symbol, data_format: str | None, axes: int = 2) -> Symbol:
+    """`compute` gets a batch of channels-last images of that many spatial axes. Keras also takes a single image."""
     require("data_format", data_format, "channels_last", "channels_first", None)
-    if x.rank == 3:
-        return on_images(compute, x.expanded(0), data_format).squeezed(0)
-    axis = 1 if data_format == "channels_first" else 3
-    return moveaxis(compute(moveaxis(x, axis, 3)), 3, axis)
-
-
-@operation
-def resize(
-    x: Symbol,
-    size: list[int],
-    interpolation: str = "bilinear",
-    crop_to_aspect_ratio: bool = False,
-    fill_mode: str = "constant",
-    fill_value: float = 0,
-    data_format: str | None = None,
-) -> Symbol:
-    """`fill_mode` and `fill_value` serve pad_to_aspect_ratio, which is refused."""
-    require("interpolation", interpolation, "bilinear", "nearest")
-
-    def compute(images: Symbol) -> Symbol:
-        if crop_to_aspect_ratio:
-            height, width = images.shape[1:3]
-            for axis, kept in ((1, width * size[0] // size[1]), (2, height * size[1] // size[0])):
-                kept = max(1, min(images.shape[axis], kept))
-                images = take(images, np.arange(kept) + (images.shape[axis] - kept) // 2, axis)
-        return channels_last(Resizing, images, None, size=size, interpolation=interpolation)
-
-    y = on_images(compute, x, data_format)
-    return y if x.is_float else saturate_cast(function("round", y), str(x.dtype))
+    if x.rank == axes + 1:
+        return on_images(compute, x.expanded(0), data_format, axes).squeezed(0)
+    last = axes + 1
+    axis = 1 if data_format == "channels_first" else last
+    return moveaxis(compute(moveaxis(x, axis, last)), last, axis)
 
 
 def _border(size: int, before: int | None, after: int | None, target: int | None, sign: int) -> tuple[int, int]:
@@ -120,10 +95,50 @@ def extract_patches(
     data_format: str | None = None,
 ) -> Symbol:
     compute = partial(patches, size=size, strides=strides or size, dilation=dilation_rate, padding=padding)
-    if np.size(size) < 3:
-        return on_images(compute, x, data_format)
-    require("data_format", data_format, "channels_last", None)
-    return compute(x) if x.rank == 5 else compute(x.expanded(0)).squeezed(0)
+    return on_images(compute, x, data_format, max(2, np.size(size)))
+
+
+def _tiled(grid: Symbol, size: list[int]) -> Symbol:
+    """The reverse of `patches`, for those that neither overlap nor leave gaps."""
+    (rows, *counts, _), count = grid.shape, len(size)
+    order = np.column_stack([range(1, count + 1), range(count + 1, 2 * count + 1)]).ravel().tolist()
+    blocks = transpose(grid.reshape(rows, *counts, *size[:-1], -1), [0, *order])
+    return blocks.reshape(rows, *np.multiply(counts, size).tolist(), -1)
+
+
+def _overlaid(grid: Symbol, size: list[int], strides: list[int], is_mean: bool) -> Symbol:
+    """Adds the patches up. Each channel is a record of its own meanwhile, which keeps the kernel small."""
+    (rows, *counts, _), cells = grid.shape, prod(size)
+    planes = moveaxis(grid.reshape(rows, prod(counts), cells, -1), 3, 1).reshape(-1, *counts, cells)
+    y = conv_transpose(planes, np.eye(cells).reshape(*size, 1, cells), strides)
+    y = moveaxis(y.reshape(rows, -1, *y.shape[1:-1]), 1, -1)
+    if is_mean:
+        covering = [
+            np.bincount(np.add.outer(np.arange(count) * stride, np.arange(taps)).ravel(), minlength=extent)
+            for count, stride, taps, extent in zip(counts, strides, size, y.shape[1:])
+        ]
+        y /= np.maximum(prod(np.ix_(*covering)), 1)[..., None]
+    return y if grid.is_float else function("round", y).astype(grid.dtype)
+
+
+@operation
+def reconstruct_patches(
+    x: Symbol,
+    size: list[int],
+    output_size: list[int] | None = None,
+    strides: list[int] | None = None,
+    padding: str = "valid",
+    data_format: str | None = None,
+    reduction: str = "mean",
+) -> Symbol:
+    def compute(grid: Symbol) -> Symbol:
+        y = _overlaid(grid, size, strides, reduction == "mean") if strides and strides != size else _tiled(grid, size)
+        for axis, (count, taps, kept) in enumerate(zip(grid.shape[1:], size, output_size or ()), start=1):
+            spare = (count - 1) * (strides or size)[axis - 1] + taps - kept
+            y = take(y, np.arange(kept) + (max(spare, 0) // 2 if padding == "same" else 0), axis)
+        return y
+
+    return on_images(compute, x, data_format, len(size))
 
 
 @operation

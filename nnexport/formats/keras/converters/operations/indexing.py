@@ -1,5 +1,6 @@
 """Operations that pick values by position, or find the positions of values."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import inf, prod
 from typing import Any
@@ -47,26 +48,52 @@ def take_along_axis(x: Symbol, indices: Any, axis: int | None = None) -> Symbol:
     return moveaxis(symbols.gather(values, positions, -1, len(shared)), -1, axis)
 
 
-def _block(x: Symbol, start_indices: Any, shape: Any) -> list[slice]:
+def _block(x: Symbol, starts: list[int], shape: Any) -> list[slice]:
     """A size of -1 runs to the end, and the size of the batch stands for all of it."""
-    starts = np.asarray(start_indices).tolist()
     block = [slice(start, None if size == -1 else start + size) for start, size in zip(starts, shape, strict=True)]
     is_whole = x.value is None and not x.call.draft.is_traced and block[0] == slice(0, x.call.batch)
     return [slice(None), *block[1:]] if is_whole else block
 
 
+def _starts(start_indices: Any) -> list[Any]:
+    """For each axis a number, or a symbol of the shape (1,)."""
+    if isinstance(start_indices, Symbol):
+        return symbols.split(start_indices, start_indices.size, 0)
+    starts = map(Symbol.of, start_indices)
+    return [start.reshape(1) if start.value is None else start.value.item() for start in starts]
+
+
+def _within(x: Symbol, most: int) -> Symbol:
+    return function("minimum", function("maximum", x, 0), most)
+
+
 @operation
 def slice_(x: Symbol, start_indices: Any, shape: Any) -> Symbol:
-    return symbols.index(x, _block(x, start_indices, shape))
+    """A computed start is moved back as far as the block needs to fit, as in JAX. In TensorFlow that is an error."""
+    starts = _starts(start_indices)
+    for axis, (start, size) in enumerate(zip(starts, shape, strict=True)):
+        if isinstance(start, Symbol):
+            require("a size beside a computed start", size, max(size, 1))
+            x, starts[axis] = symbols.gather(x, _within(start, x.shape[axis] - size) + np.arange(size), axis), 0
+    return symbols.index(x, _block(x, starts, shape))
 
 
 @operation
 def slice_update(x: Symbol, start_indices: Any, updates: Any) -> Symbol:
-    starts, new = np.asarray(start_indices).tolist(), Symbol.of(updates)
-    amounts = [(start, whole - start - size) for start, whole, size in zip(starts, x.shape, new.shape, strict=True)]
+    new, amounts, is_new = Symbol.of(updates), [], list[Any]()
     if new.value is not None:
         x.touch_batch()
-    return where(np.pad(np.ones(new.shape, bool), amounts), symbols.pad(new, amounts), x)
+    for axis, (start, whole, size) in enumerate(zip(_starts(start_indices), x.shape, new.shape, strict=True)):
+        if isinstance(start, Symbol) and size < whole:
+            places = Symbol.of(np.arange(whole)) - _within(start, whole - size)
+            new = symbols.gather(new, _within(places, size - 1), axis)
+            is_new.append(((places >= 0) & (places < size)).reshape(-1, *(1,) * (x.rank - 1 - axis)))
+        first = 0 if isinstance(start, Symbol) else start
+        amounts.append((first, whole - first - new.shape[axis]))
+    block = Symbol.of(np.pad(np.ones(new.shape, bool), amounts))
+    for along_axis in is_new:
+        block &= along_axis
+    return where(block, symbols.pad(new, amounts), x)
 
 
 @operation
@@ -150,26 +177,39 @@ def _segments(
     return reduce(kind, where(belongs, x, neutral), 1)
 
 
-@operation
-def scatter(indices: Any, values: Any, shape: list[int]) -> Symbol:
+def _scattered(kind: str, neutral: float, indices: Any, values: Any, shape: Sequence[int]) -> Symbol:
     positions, new = Symbol.of(indices), Symbol.of(values)
     depth = positions.shape[-1]
     cells = reduce("sum", positions * [prod(shape[axis + 1 : depth]) for axis in range(depth)], -1).flat()
-    return _segments("sum", 0, new.reshape(cells.size, -1), cells, prod(shape[:depth])).reshape(*shape)
+    return _segments(kind, neutral, new.reshape(cells.size, -1), cells, prod(shape[:depth])).reshape(*shape)
+
+
+@operation
+def scatter(indices: Any, values: Any, shape: list[int]) -> Symbol:
+    return _scattered("sum", 0, indices, values, shape)
+
+
+_UPDATES = {
+    "add": ("add", "sum", 0),
+    "mul": ("multiply", "prod", 1),
+    "max": ("maximum", "max", -inf),
+    "min": ("minimum", "min", inf),
+}
 
 
 @operation
 def scatter_update(x: Symbol, indices: Any, updates: Any, reduction: str | None = None) -> Symbol:
-    require("reduction", reduction, None, "add")
-    placed = scatter(indices, updates, list(x.shape))
+    """Without a reduction, the last update of a cell stays, as in TensorFlow."""
+    require("reduction", reduction, None, *_UPDATES)
     if reduction:
-        return x + placed
-    positions = np.asarray(indices)
-    if len(np.unique(rows := positions.reshape(-1, positions.shape[-1]), axis=0)) < len(rows):
-        raise unsupported("indices", "a position that repeats", "give each once")
-    replaced = np.zeros(x.shape, bool)
-    replaced[tuple(rows.T)] = True
-    return where(replaced, placed, x)
+        combine, kind, neutral = _UPDATES[reduction]
+        return function(combine, x, _scattered(kind, neutral, indices, updates, x.shape))
+    positions = Symbol.of(indices)
+    depth = positions.shape[-1]
+    count = positions.size // depth
+    last = _scattered("max", -1, positions, np.arange(count), x.shape[:depth])
+    new = symbols.gather(Symbol.of(updates).reshape(count, *x.shape[depth:]), function("maximum", last, 0), 0)
+    return where((last >= 0).reshape(*last.shape, *(1,) * (x.rank - depth)), new, x)
 
 
 for _kind, _neutral in (("sum", 0), ("prod", 1), ("max", -inf), ("min", inf)):

@@ -15,7 +15,7 @@ from nnexport.formats.keras.symbols import Symbol, function, matmul, reduce
 _MOST_ROWS = 32  # each takes some 15 ops
 
 
-def _rows(x: Symbol) -> int:
+def rows_of(x: Symbol) -> int:
     if (count := x.shape[x.axis(-2)]) > _MOST_ROWS:
         raise unsupported("rows", count, f"use a matrix of at most {_MOST_ROWS}")
     return count
@@ -26,7 +26,7 @@ def _eliminated(x: Symbol) -> tuple[Symbol, Symbol]:
 
     Gives the reduced rows in order, and the pivots, signed so that their product is the determinant.
     """
-    unused: Any = np.ones((_rows(x), 1), np.float32)
+    unused: Any = np.ones((rows_of(x), 1), np.float32)
     choices, pivots = [], []
     for step in range(len(unused)):
         column = x[..., step : step + 1]
@@ -45,6 +45,8 @@ def _eliminated(x: Symbol) -> tuple[Symbol, Symbol]:
 def solve(x: Symbol, y: Symbol) -> Symbol:
     if y.rank < x.rank and (y.value is None or y.rank == 1):
         return solve(x, y.expanded(-1)).squeezed(-1)
+    if x.value is not None and y.value is not None:
+        return Symbol.of(np.linalg.solve(x.value.astype(float), y.value))
     if x.value is not None:
         return matmul(np.linalg.inv(x.value), y)
     sides = symbols.broadcast_to(y, (*x.shape[:-1], y.shape[-1]))
@@ -65,7 +67,7 @@ def slogdet(x: Symbol) -> list[Symbol]:
 @operation
 def cholesky(x: Symbol, upper: bool = False) -> Symbol:
     columns = []
-    for step in range(count := _rows(x)):
+    for step in range(count := rows_of(x)):
         below = (np.arange(count) >= step)[:, None]
         columns.append(x[..., step : step + 1] * below / sqrt(x[..., step : step + 1, step : step + 1]))
         x = x - columns[-1] * swapaxes(columns[-1], -1, -2)
@@ -82,6 +84,16 @@ def _triangle(x: Symbol, lower: bool) -> Symbol:
 def cholesky_inverse(x: Symbol, upper: bool = False) -> Symbol:
     factor = inv(_triangle(x, not upper))
     return matmul(factor, swapaxes(factor, -1, -2)) if upper else matmul(swapaxes(factor, -1, -2), factor)
+
+
+@operation
+def matrix_power(x: Symbol, n: int) -> Symbol:
+    if n < 0:
+        return matrix_power(inv(x), -n)
+    if n < 2:
+        return x if n else Symbol.of(np.broadcast_to(np.eye(x.shape[x.axis(-2)]), x.shape)).astype(x.dtype)
+    half = matrix_power(matmul(x, x), n // 2)
+    return matmul(half, x) if n % 2 else half
 
 
 register_all(

@@ -10,7 +10,6 @@ from nnexport.formats.keras.call import listed
 from nnexport.formats.keras.converters.operations.elementwise import absolute, exp, ln, sqrt
 from nnexport.formats.keras.converters.operations.indexing import diagonal
 from nnexport.formats.keras.converters.operations.table import operation, register_all, require
-from nnexport.formats.keras.settings import unsupported
 from nnexport.formats.keras.symbols import Symbol, matmul, moveaxis, reduce, take
 
 
@@ -58,16 +57,6 @@ def cdist(x: Symbol, y: Symbol) -> Symbol:
 
 
 @operation
-def matrix_power(x: Symbol, n: int) -> Symbol:
-    if n < 0:
-        raise unsupported("n", n, "use a power that needs no inverse")
-    if n < 2:
-        return x if n else Symbol.of(np.broadcast_to(np.eye(x.shape[x.axis(-2)]), x.shape)).astype(x.dtype)
-    half = matrix_power(matmul(x, x), n // 2)
-    return matmul(half, x) if n % 2 else half
-
-
-@operation
 def cov(x: Symbol) -> Symbol:
     centred = x - reduce("mean", x, -1, True)
     return tensordot(centred, centred, [-1, -1]) / (x.shape[-1] - 1)
@@ -81,10 +70,13 @@ def corrcoef(x: Symbol) -> Symbol:
 
 @operation
 def correlate(x: Symbol, y: Symbol, mode: str = "valid") -> Symbol:
-    require("mode", mode, "valid", "full")
+    require("mode", mode, "valid", "same", "full")
     windows = np.arange(x.size + y.size - 1)[:, None] + np.arange(y.size)
+    shorter, longer = sorted([x.size, y.size])
     if mode == "valid":
-        windows = windows[min(x.size, y.size) - 1 : max(x.size, y.size)]
+        windows = windows[shorter - 1 : longer]
+    elif mode == "same":
+        windows = windows[(shorter - (x.size >= y.size)) // 2 :][:longer]
     return matmul(take(symbols.pad(x.float().flat(), [(y.size - 1,) * 2]), windows, 0), y.flat())
 
 

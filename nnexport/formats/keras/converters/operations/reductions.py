@@ -9,6 +9,7 @@ import numpy as np
 
 from nnexport.formats.keras import symbols
 from nnexport.formats.keras.call import listed
+from nnexport.formats.keras.converters.operations.decompositions import singular_values
 from nnexport.formats.keras.converters.operations.elementwise import LARGEST, absolute, exp, isclose, isnan, ln, sqrt
 from nnexport.formats.keras.converters.operations.table import operation, register, register_all, require, typed
 from nnexport.formats.keras.symbols import Symbol, function, moveaxis, reduce, take, where
@@ -64,7 +65,11 @@ def norm(x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if ord in (None, "fro", "euclidean") or (ord == 2 and len(axes) == 1):
         return sqrt(reduce("sum", x * x, axes, keepdims))
     if len(axes) == 2:  # of a matrix
-        require("ord", ord, "fro", 1, -1, inf, -inf)
+        require("ord", ord, "fro", "nuc", 1, -1, 2, -2, inf, -inf)
+        if ord in ("nuc", 2, -2):
+            values = singular_values(moveaxis(x, list(map(x.axis, axes)), [-2, -1]))
+            y = reduce({"nuc": "sum", 2: "max", -2: "min"}[ord], values, -1)
+            return y.reshape(*reduce("sum", x, axes, keepdims).shape)
         sums = reduce("sum", absolute(x), axes[abs(ord) == inf], True)
         return reduce("max" if ord > 0 else "min", sums, axes, keepdims)
     if abs(ord) == inf:
@@ -185,7 +190,10 @@ for _kind, _neutral in (("max", -inf), ("min", inf)):
 register_all(
     {
         "std": lambda x, axis=None, keepdims=False: sqrt(var(x, axis, keepdims)),
-        "moments": lambda x, axes, keepdims=False: [reduce("mean", x, axes, keepdims), var(x, axes, keepdims)],
+        "moments": lambda x, axes, keepdims=False, synchronized=False: [
+            reduce("mean", x, axes, keepdims),
+            var(x, axes, keepdims),
+        ],
         "ptp": lambda x, axis=None, keepdims=False: reduce("max", x, axis, keepdims) - reduce("min", x, axis, keepdims),
         "count_nonzero": lambda x, axis=None: reduce("sum", typed(x, "bool"), axis),
         "allclose": lambda x, y, rtol=1e-5, atol=1e-8, equal_nan=False: reduce(
@@ -194,6 +202,7 @@ register_all(
         "top_k": lambda x, k, sorted=True, is_stable=True: symbols.top_k(x, k),  # sorted is one of the allowed orders
         "sort": lambda x, axis=-1: ascending(x, axis)[0],
         "argsort": lambda x, axis=-1: ascending(x, axis)[1],
+        "argpartition": lambda x, kth, axis=-1: ascending(x, axis)[1],  # sorted is one of the allowed orders
         "median": lambda x, axis=None, keepdims=False: quantile(x, 0.5, axis, "linear", keepdims),
         "percentile": lambda x, q, axis=None, method="linear", keepdims=False: quantile(
             x, np.asarray(q) / 100, axis, method, keepdims

@@ -12,6 +12,7 @@ import numpy as np
 from nnexport.formats.keras import symbols
 from nnexport.formats.keras.converters.operations.elementwise import absolute, clip
 from nnexport.formats.keras.converters.operations.images import on_images
+from nnexport.formats.keras.converters.operations.linear_systems import solve
 from nnexport.formats.keras.converters.operations.table import operation, require
 from nnexport.formats.keras.symbols import Symbol, function
 from nnexport.graph import DType
@@ -70,10 +71,11 @@ def affine_transform(
     fill_value: float = 0,
     data_format: Any = None,
 ) -> Symbol:
-    """Keras's backends disagree on the other ways to fill, and on which cell is nearest half way between two."""
-    require("interpolation", interpolation, "bilinear")
+    """Keras's backends disagree on the other ways to fill."""
+    require("interpolation", interpolation, "bilinear", "nearest")
     require("fill_mode", fill_mode, "constant", "nearest")
     require("dtype", str(x.dtype), "float32")
+    is_linear = interpolation == "bilinear"
 
     def compute(images: Symbol) -> Symbol:
         rows, height, width, channels = images.shape
@@ -81,7 +83,27 @@ def affine_transform(
         matrix = symbols.concatenate([y.reshape(-1, 8), np.ones((y.size // 8, 1))], 1).reshape(-1, 3, 3)
         moved = symbols.matmul(matrix, np.stack([across, down, np.ones_like(down)]))
         places = [moved[:, axis] / moved[:, 2] for axis in (1, 0)]
+        if not is_linear:  # half way between two cells, TensorFlow and JAX round away from zero
+            places = [function("floor", absolute(place) + 0.5) * function("sign", place) for place in places]
         cells = images.reshape(rows, -1, channels)
-        return _sampled(cells, (height, width), places, True, fill_mode, fill_value).reshape(*images.shape)
+        return _sampled(cells, (height, width), places, is_linear, fill_mode, fill_value).reshape(*images.shape)
 
     return on_images(compute, x, data_format)
+
+
+@operation
+def perspective_transform(
+    x: Symbol,
+    start_points: Any,
+    end_points: Any,
+    interpolation: str = "bilinear",
+    fill_value: float = 0,
+    data_format: Any = None,
+) -> Symbol:
+    """Each of the four pairs of points gives two linear equations in the eight numbers of the transform."""
+    start, end = (Symbol.of(points).float().reshape(-1, 4, 2) for points in (start_points, end_points))
+    place, zeros = symbols.concatenate([end, np.ones((end.shape[0], 4, 1))], 2), np.zeros((end.shape[0], 4, 3))
+    across = symbols.concatenate([place, zeros, start[..., :1] * end * -1], 2)
+    down = symbols.concatenate([zeros, place, start[..., 1:] * end * -1], 2)
+    transform = solve(symbols.concatenate([across, down], 1), symbols.transpose(start, (0, 2, 1)).reshape(-1, 8, 1))
+    return affine_transform(x, transform, interpolation, "constant", fill_value, data_format)

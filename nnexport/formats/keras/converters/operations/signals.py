@@ -100,7 +100,7 @@ def stft(
     if center:
         x = symbols.pad(x, [*[(0, 0)] * (x.rank - 1), (fft_length // 2,) * 2], "reflect")
     frames = extract_sequences(x, fft_length, sequence_stride)
-    return rfft(frames if window is None else frames * _window(window, sequence_length, fft_length))
+    return rfft(frames if window is None else frames * window_of(window, sequence_length, fft_length))
 
 
 @operation
@@ -116,7 +116,7 @@ def istft(
     overlaps = -(-fft_length // sequence_stride)
     frames = _fitted(irfft(xs, fft_length), overlaps * sequence_stride)
     if window is not None:  # divided by its squares that fall on each sample
-        taper = np.pad(_window(window, sequence_length, fft_length), (0, frames.shape[-1] - fft_length))
+        taper = np.pad(window_of(window, sequence_length, fft_length), (0, frames.shape[-1] - fft_length))
         frames *= taper / np.tile(np.square(taper).reshape(overlaps, -1).sum(0), overlaps)
     *outer, count, _ = frames.shape
     parts = symbols.split(frames.reshape(-1, count, frames.shape[-1]), overlaps, 2)
@@ -126,10 +126,10 @@ def istft(
     return sum(shifted[1:], shifted[0]).reshape(*outer, -1)[..., start:end]
 
 
-def _window(window: Any, length: int, fft_length: int) -> Array:
+def window_of(window: Any, length: int, fft_length: int | None = None) -> Array:
     if isinstance(window, str):
         require("window", window, "hann", "hamming")
         # As in TensorFlow, which makes only a window of even length periodic.
         window = (np.hanning if window == "hann" else np.hamming)(length | 1)[:length]
-    spare = fft_length - length
+    spare = (fft_length or length) - length
     return np.pad(np.asarray(window), (spare // 2, spare - spare // 2))

@@ -91,9 +91,11 @@ def _softmax(name: str, x: Symbol, axis: int | None = None) -> Symbol:
     return activations.along_axes(name, x, -1 if axis is None else axis)
 
 
-def _resize(x: Symbol, size: list[int], method: str = "bilinear") -> Symbol:
-    require("method", method, "bilinear", "nearest")
-    y: Symbol = of_keras("resize")(x.float(), size, method)
+def _resize(
+    x: Symbol, size: list[int], method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
+) -> Symbol:
+    require("preserve_aspect_ratio", preserve_aspect_ratio, False)
+    y: Symbol = of_keras("resize")(x.float(), size, method, antialias)
     return y.astype(x.dtype) if method == "nearest" else y
 
 
