@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Container
 
-from nnexport.errors import FormatError, NotSupportedError
+from nnexport.errors import FormatError
 from nnexport.formats.keras.converters import by_owner, variables_of, wrong_weights
 from nnexport.formats.keras.hdf5 import Hdf5
 from nnexport.formats.keras.network import Spec
 from nnexport.formats.keras.settings import interpreting
+from nnexport.formats.keras.tfmot_archive import named_variables
 from nnexport.formats.keras.tfmot_weights import is_tfmot
 from nnexport.graph import Array
 
@@ -65,26 +66,21 @@ class ArchiveWeights:
         folder = self._folders[layer]
         if not is_tfmot(layer):
             return self._stored(layer, folder)
-        if layer.kind != "PruneLowMagnitude":
-            raise NotSupportedError(
-                "a .keras file does not name the weights of a quantizing or clustering wrapper",
-                fix="save the model as .h5, or export the live model",
-            )
-        return self._stored(Spec(layer.config["layer"]), self._join(folder, "layer")) | self._masks(folder)
-
-    def _masks(self, folder: str) -> dict[str, Array]:
-        """A pruning wrapper stores its kernels, then a mask and a scalar threshold for each, and last its step."""
         group = f"{folder}/vars"
-        own = [self._file.array(f"{group}/{index}") for index in range(len(self._file.members(group)) - 1)]
-        return {f"mask:{index}": mask for index, (mask, after) in enumerate(pairwise(own)) if not after.ndim}
+        stored = [self._file.array(f"{group}/{index}") for index in range(len(self._file.members(group)))]
+        own = named_variables(layer, stored)
+        return self._stored(layer, self._join(folder, "layer"), taken=own) | own
 
-    def _stored(self, layer: Spec, folder: str) -> dict[str, Array]:
+    def _stored(self, layer: Spec, folder: str, taken: Container[str] = ()) -> dict[str, Array]:
+        """A layer lacks the variables that its wrapper has `taken`, once it has been called."""
         arrays = {}
         for owner, variables in by_owner(layer).items():
             group = f"{self._join(folder, *owner.split('/'))}/vars"
             if owner and group not in self._file:  # older versions file the parts of attention as private
                 group = f"{self._join(folder, f'_{owner}')}/vars"
             if (count := len(self._file.members(group))) != len(variables):
+                variables = [variable for variable in variables if variable not in taken]
+            if count != len(variables):
                 raise wrong_weights(count, variables)
             for index, variable in enumerate(variables):
                 if (path := f"{group}/{index}") not in self._arrays:

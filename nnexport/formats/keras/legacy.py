@@ -90,10 +90,19 @@ def stored_names(layer: Spec, stored: list[str]) -> dict[str, str]:
     variables, own = _variables(layer), {}
     if is_tfmot(layer):
         own = {f"{role}:{number}": name for number, name in enumerate(stored) if (role := own_role(name))}
-        stored = [name for name in stored if not own_role(name)]
+        stored = _in_order_of(variables, [name for name in stored if not own_role(name)])
     if len(stored) != len(variables):
         raise wrong_weights(len(stored), variables)
     return (_by_name(layer, variables, stored) or _by_position(variables, stored)) | own
+
+
+def _in_order_of(variables: list[str], stored: list[str]) -> list[str]:
+    """A wrapper lists the kernels of stacked cells after all their biases, but keeps the order of each kind."""
+    roles = list(map(_role, variables))
+    if sorted(roles) != sorted(map(_role, stored)):
+        return stored
+    kinds = {role: iter([name for name in stored if _role(name) == role]) for role in roles}
+    return [next(kinds[role]) for role in roles]
 
 
 def _variables(layer: Spec) -> list[str]:

@@ -16,18 +16,27 @@ from nnexport.formats.keras.converters.activations import function_name
 from nnexport.formats.keras.converters.table import converts
 from nnexport.formats.keras.network import Spec
 from nnexport.formats.keras.settings import SAVE_AGAIN
-from nnexport.formats.keras.tfmot_weights import CLUSTERING, QUANTIZING
+from nnexport.formats.keras.tfmot_weights import (
+    CLUSTERING,
+    QUANTIZING,
+    compressed,
+    plain_activation,
+    quantize_config,
+    variable_named,
+)
 from nnexport.graph import Array
 from nnexport.layers import Connection
 from nnexport.layers.activation import Activation
 from nnexport.layers.fake_quant import FakeQuant
 from nnexport.layers.identity import Identity
+from nnexport.layers.shape import Reshape
 from nnexport.ops.fake_quant import fake_quantize
 
 # A user's own QuantizeConfig or Quantizer is code, which only a trace shows.
 _CONFIGS = re.compile(r"(Default[8N]Bit(Conv|ConvTranspose|Activation|Output)?|NoOp)QuantizeConfig")
 _QUANTIZERS = ("AllValuesQuantizer", "MovingAverageQuantizer", "LastValueQuantizer")
-_COMPRESSED = ("kernel", "recurrent_kernel", "pointwise_kernel", "embeddings")  # what is pruned or clustered
+# tfmot makes a SeparableConv1D two-dimensional, between two Lambdas of its own. Their names tell what they do.
+_OWN_LAMBDA = re.compile(r"sepconv1d_(expand|squeeze)(_\d+)?")
 
 
 def _inner_variables(config: dict[str, Any]) -> list[str]:
@@ -35,20 +44,17 @@ def _inner_variables(config: dict[str, Any]) -> list[str]:
 
 
 def _has_known_layer(config: dict[str, Any]) -> bool:
-    return is_readable(Spec(config["layer"]))
+    layer = Spec(config["layer"])
+    return _is_own_lambda(layer) or is_readable(layer)
+
+
+def _is_own_lambda(layer: Spec) -> bool:
+    is_from_tfmot = str(layer.config.get("module")).startswith("tensorflow_model_optimization.")
+    return layer.kind == "Lambda" and is_from_tfmot and bool(_OWN_LAMBDA.fullmatch(layer.name))
 
 
 def _has_known_config(config: dict[str, Any]) -> bool:
-    return _has_known_layer(config) and bool(_CONFIGS.fullmatch(_quantize_config(config)["class_name"]))
-
-
-def _quantize_config(config: dict[str, Any]) -> dict[str, Any]:
-    """The layer before a quantized one gets an OutputOnlyConfig, which leaves its weights alone."""
-    saved: dict[str, Any] = config["quantize_config"]
-    if saved["class_name"] != "OutputOnlyConfig":
-        return saved
-    within = _quantize_config(saved["config"])
-    return within | {"config": within["config"] | {"weight_attrs": []}}
+    return _has_known_layer(config) and bool(_CONFIGS.fullmatch(quantize_config(config)["class_name"]))
 
 
 def _has_known_quantizer(config: dict[str, Any]) -> bool:
@@ -64,10 +70,20 @@ def _run_inner(call: Call, changed: dict[str, Array], **settings: Any) -> list[C
     """The layer within takes the wrapper's name, which is the one that `model.summary()` shows."""
     entry = call.settings["layer"]
     spec = Spec(entry | {"config": entry["config"] | settings})
+    if _is_own_lambda(spec):
+        return [_with_unit_axis(call, spec)]
     inner = Call(call.draft, spec, call.name)
     inner.bind(call.args, dict(call.keywords), call.distributed)
     inner.read_weights = lambda: {name: array for name, array in call.weights.items() if ":" not in name} | changed
     return converter_of(spec).run(inner)
+
+
+def _with_unit_axis(call: Call, own_lambda: Spec) -> Connection:
+    """Adds or drops it. The axis is the one value of the function's closure, which is saved beside its code."""
+    _, _, [axis] = own_lambda.config["function"]
+    shape = call.shape(call.x)
+    rest = (1, *shape[axis:]) if "expand" in own_lambda.name else shape[axis + 1 :]
+    return call.add(Reshape, call.x, shape=(*shape[1:axis], *rest))
 
 
 def _ends(call: Call, role: str) -> tuple[Array, Array]:
@@ -98,14 +114,14 @@ def quantize_layer(call: Call) -> Connection:
 def quantize_wrapper(call: Call) -> list[Connection]:
     """Which ranges a wrapper has learnt shows in its variables: before and after the activation, and of the output."""
     call.require_inference()
-    config, inner = _quantize_config(call.spec.config)["config"], Spec(call.settings["layer"])
+    config, inner = quantize_config(call.spec.config)["config"], Spec(call.settings["layer"])
     bits, weights = config.get("num_bits_activation", 8), {}
     for attribute in config.get("weight_attrs", ()):
-        name = attribute if attribute in call.weights else attribute.removeprefix("depthwise_")
+        name = variable_named(attribute, call.weights)
         ends = _ends(call, attribute)
         weights[name] = fake_quantize(call.weights[name], *ends, config.get("num_bits_weight", 8), narrow_range=True)
 
-    activation = _plain_activation(inner.config.get("activation"))
+    activation = plain_activation(inner.config.get("activation"))
     is_late = bool(_own(call, "pre_activation_min"))  # the activation comes after a range
     settings = {"activation": "linear" if is_late else activation} if activation else {}
     y, *others = _run_inner(call, weights, **settings)
@@ -118,18 +134,9 @@ def quantize_wrapper(call: Call) -> list[Connection]:
     return [y, *others]
 
 
-def _plain_activation(saved: Any) -> Any:
-    match saved:
-        case {"class_name": "QuantizeAwareActivation", "config": {"activation": within}}:
-            return _plain_activation(within)
-        case {"class_name": "NoOpActivation"}:
-            return "linear"
-    return saved
-
-
 def _paired(call: Call, role: str) -> dict[str, Array]:
     """The wrapper has one such variable for each kernel of the layer, in order, or else none."""
-    names = [name for name in _inner_variables(call.spec.config) if name.rpartition("/")[2] in _COMPRESSED]
+    names = compressed(_inner_variables(call.spec.config))
     own = _own(call, role)
     if own and len(own) != len(names):
         raise NotSupportedError("does not say which weights it acts on", fix="strip the wrappers from the model first")
