@@ -8,6 +8,7 @@ import nnexport
 from nnexport import ops
 from nnexport.datasets import open_dataset
 from nnexport.errors import collect_warnings
+from nnexport.graph import Constant
 from nnexport.pipeline.checks.wrong_data import warn_of_wrong_data
 from nnexport.pipeline.sources import Source
 from tests.corpus import calibration_records
@@ -184,3 +185,25 @@ def test_real_models_with_their_preprocessing_right_left_out_and_applied_twice(n
     assert not warning(model, folder / "calib.npz", expected)
     assert advice(model, folder / "calib.npz") == expected
     assert advice(model, calibration_records(folder), expected or "scale=1/255") == "scale=1"
+
+
+def scaling_first(shift, by, op=ops.Div):
+    sketch = Sketch((1, 4))
+    centred = sketch(ops.Sub(), sketch.x, Constant.of(np.float32(shift)))
+    return sketch.giving(sketch(op(), centred, Constant.of(np.float32(by if op is ops.Div else 1 / by))))
+
+
+@pytest.mark.parametrize("op", [ops.Div, ops.Mul])
+def test_a_table_that_plain_arithmetic_standardizes_is_not_standardized_twice(op):
+    model, standardized = scaling_first(MEAN, STD, op), (TABLE - MEAN) / STD
+    assert warning(model, TABLE) == ""
+    assert advice(model, standardized) == "scale=1,80,0.01,3 | offset=5,300,0.02,40"
+    assert advice(model, TABLE, "mean=5,300,0.02,40 | std=1,80,0.01,3") == "scale=1"
+
+
+@pytest.mark.parametrize("table", [TABLE, noise(100, 4), np.exp(2 * noise(100, 4))], ids=["raw", "normal", "skewed"])
+def test_other_scalings_by_plain_arithmetic_are_not_taken_for_statistics(table):
+    low, high, middle = table.min(axis=0), table.max(axis=0), np.median(table, axis=0)
+    quartiles = np.subtract(*np.quantile(table, [0.75, 0.25], axis=0))
+    for shift, by in ((low, high - low), ((low + high) / 2, (high - low) / 2), (middle, quartiles), (low, np.ones(4))):
+        assert warning(scaling_first(shift, by), table) == ""

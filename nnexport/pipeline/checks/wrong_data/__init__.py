@@ -11,7 +11,7 @@ from nnexport.graph import Graph
 from nnexport.pipeline.checks.wrong_data.pixels import by_rescaling, by_stored_range
 from nnexport.pipeline.checks.wrong_data.predictions import Classifier, by_labels, by_saturation
 from nnexport.pipeline.checks.wrong_data.sample import Finding, Sample
-from nnexport.pipeline.checks.wrong_data.statistics import by_statistics
+from nnexport.pipeline.checks.wrong_data.statistics import by_arithmetic, by_statistics
 
 
 def warn_of_wrong_data(graph: Graph, dataset: Dataset, subject: str = "the data") -> None:
@@ -24,7 +24,7 @@ def warn_of_wrong_data(graph: Graph, dataset: Dataset, subject: str = "the data"
 
 def _find_problem(sample: Sample) -> str:
     """The surest evidence comes first. Once it has confirmed the scale, only the labels are left to check."""
-    scale: Finding | None = by_statistics(sample) or by_rescaling(sample)
+    scale: Finding | None = by_statistics(sample) or by_rescaling(sample) or by_arithmetic(sample)
     if scale and scale.problem:
         return scale.problem
     classifier = Classifier.of(sample) if scale is None or sample.labels is not None else None

@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from nnexport import ops
-from nnexport.analysis.walks import reads_of
-from nnexport.graph import Constant, Node, Tensor
-from nnexport.pipeline.checks.wrong_data.sample import AS_STORED, Finding, Sample, preprocess_text, span
+from nnexport.pipeline.checks.wrong_data.sample import AS_STORED, Finding, Sample, divisor_of, preprocess_text, span
 
 _PIXEL_DIVISORS = (255, 256, 127.5, 128)
 # The brightest of many 8-bit pixels is above the first, which standardized ones are not, and the second leaves room
@@ -59,17 +56,10 @@ def by_stored_range(sample: Sample) -> Finding | None:
 
 
 def _rescaling_layer(sample: Sample) -> str | None:
-    def keeps_values(node: Node, _: Tensor) -> bool:
-        return isinstance(node.op, ops.Movement | ops.Cast | ops.ResizeBilinear | ops.ResizeNearestNeighbor)
-
-    readers = [read.reader for read in reads_of(sample.graph, sample.slot.tensor, keeps_values) if not read.passes_on]
-    if len(readers) != 1 or not isinstance(readers[0].op, ops.Mul | ops.Div):
-        return None
-    node, operand = readers[0], readers[0].inputs[1]
-    if not isinstance(operand, Constant) or operand.quantization or operand.size != 1 or not operand.data.all():
-        return None
-    value = float(operand.data.flat[0])
-    return node.label if _is_near(value if isinstance(node.op, ops.Div) else 1 / value, _PIXEL_DIVISORS) else None
+    node = sample.first_op()
+    divisor = divisor_of(node)
+    is_for_pixels = divisor is not None and divisor.size == 1 and _is_near(divisor.item(), _PIXEL_DIVISORS)
+    return node.label if node and is_for_pixels else None
 
 
 def _is_near(value: float, choices: tuple[float, ...]) -> bool:

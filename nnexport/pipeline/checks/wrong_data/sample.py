@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnexport import ops
 from nnexport.analysis.interval import Interval
 from nnexport.analysis.subgraphs import exposing
+from nnexport.analysis.walks import reads_of
 from nnexport.datasets import Dataset, open_dataset
 from nnexport.formats.tflite import is_quantized
-from nnexport.graph import Array, Graph, Target, Tensor
+from nnexport.graph import Array, Constant, DType, Graph, Node, Op, Target, Tensor
 from nnexport.pipeline.targeting import legalize_float
 from nnexport.runtime import Runner
 
@@ -55,6 +57,15 @@ class Sample:
     def may_be_signal(self) -> bool:
         """Whether the main input may be an image or a recording, which are scaled by convention."""
         return not self.slot.whole_numbers and self.slot.size >= _FEWEST_PIXELS
+
+    def first_op(self) -> Node | None:
+        """The op that computes with the main input's values, if there is only one."""
+
+        def keeps_values(node: Node, _: Tensor) -> bool:
+            return isinstance(node.op, ops.Movement | ops.Cast | ops.ResizeBilinear | ops.ResizeNearestNeighbor)
+
+        readers = [read.reader for read in reads_of(self.graph, self.slot.tensor, keeps_values) if not read.passes_on]
+        return readers[0] if len(readers) == 1 else None
 
     def runner(self, outputs: Sequence[Tensor]) -> Runner:
         """For the part of the model that ends in these tensors."""
@@ -148,6 +159,20 @@ def preprocess_text(
         if not np.allclose(values, default, rtol=1e-6, atol=0)
     ]
     return " | ".join(stated) or AS_STORED
+
+
+def constant_operand(node: Node | None, kinds: tuple[type[Op], ...]) -> Array | None:
+    """The second operand, if the op is of these kinds and that is a float constant."""
+    operand = node.inputs[1] if node and isinstance(node.op, kinds) else None
+    return operand.data if isinstance(operand, Constant) and operand.dtype is DType.FLOAT32 else None
+
+
+def divisor_of(node: Node | None) -> Array | None:
+    """What the op divides by, if it is a DIV or a MUL by a constant without zeros."""
+    operand = constant_operand(node, (ops.Mul, ops.Div))
+    if node is None or operand is None or not operand.all():
+        return None
+    return operand if isinstance(node.op, ops.Div) else 1 / operand
 
 
 def span(interval: Interval) -> str:

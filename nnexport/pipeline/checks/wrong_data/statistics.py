@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnexport import ops
 from nnexport.graph import Array, Graph, Statistics, Tensor
-from nnexport.pipeline.checks.wrong_data.sample import Finding, Sample, span
+from nnexport.pipeline.checks.wrong_data.sample import Finding, Sample, constant_operand, divisor_of, span
 from nnexport.runtime import Runner
 
 # A misfit counts doublings: 1 is a typical channel that spreads twice or half as far as in training, or lies one
@@ -20,26 +21,51 @@ _FEWEST_VALUES = 16  # for each channel, to estimate its variance
 _ENOUGH_VALUES = 4096
 _FEWEST_RECORDS = 16  # since the pixels of one image are much alike
 _LEAST_PROGRESS = 0.02  # of a moving average, from its initial value toward the true one
+_SCALED_TOP = 1.25  # min-max scaling gives values up to 1, and new records go a little beyond those of training
 
 
 def by_statistics(sample: Sample) -> Finding | None:
     layers = _first_trained(sample.graph)
-    if not layers:
+    return _compare(sample, layers, are_certain=True) if layers else None
+
+
+def by_arithmetic(sample: Sample) -> Finding | None:
+    """For a model that starts with (x - a) / b, column by column, as PyTorch models and TFLite files standardize.
+
+    Those need not be a mean and a deviation. So the data is blamed only if another scaling matches them, and never if
+    the result looks like that of min-max scaling.
+    """
+    shift = sample.first_op()
+    mean = constant_operand(shift, (ops.Sub,))
+    if shift is None or mean is None or mean.size == 1:
         return None
+    readers = list(sample.graph.readers(shift.output))
+    deviation = divisor_of(readers[0]) if len(readers) == 1 else None
+    if deviation is None or deviation.size not in (1, mean.size) or (deviation == 1).all():
+        return None
+    results = np.array(list(sample.run(sample.runner([readers[0].output]))))
+    if 1 / _SCALED_TOP <= np.abs(results).max() <= _SCALED_TOP:
+        return None
+    mean, variance = np.broadcast_arrays(mean, np.square(deviation))
+    guessed = Statistics(shift.inputs[0], shift.label, mean, variance, is_moving=False)
+    return _compare(sample, [guessed], are_certain=False)
+
+
+def _compare(sample: Sample, layers: Sequence[Statistics], are_certain: bool) -> Finding | None:
     runner = sample.runner(list(dict.fromkeys(layer.tensor for layer in layers)))
     misfits = _misfits(sample, runner, layers, None)
     if not misfits:
         return None
     worst = max(misfits, key=misfits.__getitem__)
     if misfits[worst] < _DOUBTFUL:
-        return Finding()
+        return Finding() if are_certain else None
 
     layer = layers[worst]
     problem = (
         f"is unlike what the model was trained on: {sample.slot} gets values {span(sample.given_range)}, which do not "
         f"match the statistics in layer '{layer.layer}'"
     )
-    computed = sample.standardization()
+    computed = sample.standardization() if are_certain else []
     is_at_input = layer.tensor is sample.slot.tensor
     if is_at_input:  # the model standardizes for itself, so the data may have been before
         computed = [*sample.undoing(layer.mean, np.sqrt(layer.variance)), *computed]
@@ -48,7 +74,7 @@ def by_statistics(sample: Sample) -> Finding | None:
         enough = min(bound, misfits[worst] / 3, min(tried.values(), default=0) + _AS_GOOD)
         if fitting := [text for text in tried if tried[text] <= enough]:
             return Finding(f"{problem}; {sample.advice(fitting[0])}")
-    if misfits[worst] >= (_WRONG_AT_INPUT if is_at_input and not layer.is_moving else _WRONG):
+    if are_certain and misfits[worst] >= (_WRONG_AT_INPUT if is_at_input and not layer.is_moving else _WRONG):
         return Finding(f"{problem}; check that it is scaled as in training, and not twice")
     return None
 
