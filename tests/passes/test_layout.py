@@ -52,7 +52,18 @@ def normalized(s, x):
     return s(ops.Mul(), centred, s(ops.Rsqrt(), s(ops.Add(), variance, 0.1)))
 
 
+def grouped(s, x):
+    groups = s(ops.Reshape(), x, [1, 2, 2, 30])
+    return s(ops.Reshape(), s(ops.Sub(), groups, s(ops.Mean(keep_dims=True), groups, [2, 3])), [1, 4, 6, 5])
+
+
+def swapped(s, x):
+    return s(ops.Transpose(), x, [0, 3, 2, 1])
+
+
 MIDDLES = {
+    "softmax": lambda s, x: swapped(s, s(ops.Softmax(), swapped(s, x))),
+    "group means": grouped,
     "activation": lambda s, x: s(ops.Mul(), x, s(ops.Logistic(), x)),
     "slopes": lambda s, x: s(ops.PRelu(), x, noise(4, 1, 1)),
     "constants": lambda s, x: s(ops.Maximum(), s(ops.Sub(), noise(5), s(ops.Mul(), x, noise(6, 1))), noise(1, 4, 6, 5)),
@@ -76,6 +87,52 @@ MIDDLES = {
 @pytest.mark.parametrize("name", MIDDLES)
 def test_no_transpose_stays_in_a_chain(name):
     assert "TRANSPOSE" not in codes(optimized(chain(MIDDLES[name])))
+
+
+def shuffled(s, x):
+    groups = s(ops.Transpose(), s(ops.Reshape(), x, [x.shape[0], 2, 3, 6, 5]), [0, 2, 1, 3, 4])
+    return s(ops.Reshape(), groups, x.shape)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_channel_shuffle_is_one_transpose(batch):
+    s = Sketch((batch, 6, 5, 4))
+    x = conv(s, s(ops.Transpose(), s.x, FIRST), 6)
+    for _ in range(2):
+        kept, changed = s.graph.add(ops.Split(num_splits=2), [constant(1), x], "split").outputs
+        x = shuffled(s, s(ops.Concatenation(axis=1), kept, conv(s, changed, 3)))
+    graph = optimized(s.giving(s(ops.Transpose(), conv(s, x), LAST)))
+    assert [node.output.shape for node in graph.nodes if node.op.code == "TRANSPOSE"] == [(batch, 30, 3, 2)] * 2
+
+
+def test_no_transpose_stays_between_one_dimensional_convolutions():
+    def conv1d(x):
+        image = s(ops.Transpose(), s(ops.Reshape(), x, [1, 4, 1, 7]), LAST)
+        y = s(ops.Conv2D(padding=ops.Padding.SAME), image, noise(4, 1, 3, 4), noise(4))
+        return s(ops.Reshape(), s(ops.Transpose(), y, FIRST), [1, 4, 7])
+
+    s = Sketch((1, 4, 7))
+    x = conv1d(s.x)
+    y = conv1d(s(ops.Add(), x, s(ops.Tanh(), conv1d(x))))
+    assert codes(optimized(s.giving(s(ops.Mean(), y, [2])))).count("TRANSPOSE") == 1
+
+
+def test_the_first_pad_folds_into_its_convolution():
+    s = Sketch((1, 4, 6, 5))
+    padded = s(ops.Pad(), s.x, [[0, 0], [0, 0], [1, 1], [1, 1]])
+    assert "PAD" not in codes(optimized(s.giving(conv(s, padded, padding=ops.Padding.VALID))))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_chains_of_reshapes_and_transposes_keep_their_results(seed):
+    random, s = np.random.default_rng(seed), Sketch((1 + seed % 2, 6, 5, 4))
+    x = conv(s, s(ops.Transpose(), s.x, FIRST))
+    for _ in range(4):
+        factors = [f for size in x.shape for f in ([2, size // 2] if size % 2 == 0 else [size])]
+        parts = np.split(np.roll(factors, random.random() < 0.2), np.sort(random.integers(len(factors), size=3)))
+        x = s(ops.Reshape(), x, [int(part.prod()) for part in parts if len(part) or random.random() < 0.5])
+        x = s(ops.Transpose(), s(ops.Tanh(), x) if random.random() < 0.3 else x, random.permutation(x.rank).tolist())
+    assert codes(optimized(s.giving(x))).count("TRANSPOSE") <= 5
 
 
 def test_pads_batch_norms_and_activations_then_fold_into_their_convolutions():

@@ -14,16 +14,20 @@ from dataclasses import replace
 from nnexport import ops
 from nnexport.errors import listing
 from nnexport.graph import Constant, Emitter, Graph, Node, Shape, Tensor
+from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes, merge_transposes
 from nnexport.passes.optimizing.permuting import (
     Order,
     arrays_of,
     can_permute,
+    inverse,
+    order_of,
     permuted,
     permuted_constant,
     with_rank,
     working_rank,
 )
-from nnexport.passes.rewriting import change_op, indices, producer_of, remove_dead_producers
+from nnexport.passes.optimizing.regrouping import merged, near_convolutions, rules_within
+from nnexport.passes.rewriting import change_op, indices, private_producer, producer_of, remove_dead_producers, sweep
 
 _MOST_ORDERS = 3  # that are tried for an island, the commonest along its border first; each is one more look at it
 
@@ -32,9 +36,12 @@ def remove_transposes(graph: Graph) -> bool:
     """Tell whether anything changed. TRANSPOSEs that now move nothing are left for the rewrites of `movement`."""
     if not any(isinstance(node.op, ops.Transpose) for node in graph.nodes):
         return False
-    changed = False
+    rules, changed = [drop_reshape, merge_reshapes, merge_transposes, *rules_within(near_convolutions(graph))], False
+    while sweep(graph, rules):
+        changed = True
+    regroupable = near_convolutions(graph)
     for nodes in list(_islands(graph)):
-        island = _Island(graph, nodes)
+        island = _Island(graph, nodes, nodes[0].output in regroupable)
         best = min(island.orders(), key=island.cost)
         if best != island.unchanged:
             island.permute(best)
@@ -67,10 +74,6 @@ def _islands(graph: Graph) -> Iterator[list[Node]]:
         yield sorted(nodes, key=position.__getitem__)
 
 
-def _inverse(order: Order) -> Order:
-    return tuple(order.index(axis) for axis in range(len(order)))
-
-
 def _from_to(have: Order, want: Order) -> Order:
     """The TRANSPOSE that turns a tensor's form in one order into its form in another."""
     return tuple(have.index(axis) for axis in want)
@@ -80,14 +83,10 @@ def _moves_values(shape: Shape, have: Order, want: Order) -> bool:
     return [axis for axis in have if shape[axis] != 1] != [axis for axis in want if shape[axis] != 1]
 
 
-def _order_of(transpose: Node) -> Order:
-    assert isinstance(transpose.op, ops.Transpose)
-    return tuple(transpose.op.permutation(transpose.inputs))
-
-
 class _Island:
-    def __init__(self, graph: Graph, nodes: Sequence[Node]) -> None:
+    def __init__(self, graph: Graph, nodes: Sequence[Node], is_regroupable: bool) -> None:
         self.graph = graph
+        self.is_regroupable = is_regroupable
         self.nodes = dict.fromkeys(nodes)
         self.rank = working_rank(nodes[0])
         self.unchanged = tuple(range(self.rank))
@@ -106,27 +105,38 @@ class _Island:
 
     def orders(self) -> list[Order]:
         """Those worth trying. The present one comes first, so that it wins a tie."""
-        counts = Counter(_inverse(_order_of(entry)) for entry in self.entries.values())
-        counts.update(_order_of(node) for exits in self.exits.values() for node in exits)
+        counts = Counter(inverse(order_of(entry)) for entry in self.entries.values())
+        counts.update(order_of(node) for exits in self.exits.values() for node in exits)
         orders = [order for order, _ in counts.most_common(_MOST_ORDERS)]
         if orders and self._normalizes_last_axis():
             orders = [order for order in orders if order[-1] == self.rank - 1]
         return [self.unchanged, *orders]
 
-    def cost(self, order: Order) -> int:
-        """The number of TRANSPOSEs along the border that would move values."""
-        total = 0
+    def cost(self, order: Order) -> float:
+        """The number of TRANSPOSEs along the border that would move values.
+
+        One after a PAD counts a little more, since it keeps the padding from folding into the convolution.
+        """
+        total = 0.0
         for tensor in self.tensors:
             producer, readers = self.graph.producer(tensor), self.graph.readers(tensor)
             exits, have = self.exits.get(tensor, []), tuple(range(tensor.rank))
             inner = sum(reader in self.nodes for reader in readers)
-            wanted = {_order_of(node) for node in exits}
+            wanted = {order_of(node) for node in exits}
             if tensor in self.graph.outputs or inner + len(exits) < len(readers):
                 wanted.add(have)
             if producer in self.nodes and (found := permuted(producer, order)):
                 have = found.result_order
+                if self._merges_ahead(tensor, have):
+                    continue
+                if isinstance(producer.op, ops.Pad):
+                    total += sum(_moves_values(tensor.shape, have, order_of(node)) for node in exits) / len(
+                        self.tensors
+                    )
             elif tensor in self.entries:
-                have = _inverse(_order_of(self.entries[tensor]))
+                have = inverse(order_of(self.entries[tensor]))
+            elif inner == len(readers) and self._merges_behind(tensor, order):
+                continue
             if inner and tensor.rank == self.rank:
                 wanted.add(order)
             elif inner:  # it is broadcast, from its present form
@@ -163,13 +173,30 @@ class _Island:
             graph.rewire(node, inputs=inputs, outputs=[self._new_result(t, found.result_order) for t in old])
             for tensor, new in zip(old, node.outputs):
                 if new is not tensor:
-                    back = Constant.of(indices(_inverse(found.result_order)))
+                    back = Constant.of(indices(inverse(found.result_order)))
                     graph.insert(Node(ops.Transpose(), [new, back], [tensor], node.layers))
                 if tensor.rank == self.rank:
                     forms[tensor] = new
                     for leaving in self.exits[tensor]:
-                        change_op(graph, leaving, leaving.op, new, indices(_from_to(order, _order_of(leaving))))
+                        change_op(graph, leaving, leaving.op, new, indices(_from_to(order, order_of(leaving))))
         remove_dead_producers(graph, self.tensors)
+
+    def _merges_behind(self, tensor: Tensor, order: Order) -> bool:
+        """Whether a TRANSPOSE of `tensor` into `order` would merge with an earlier one, across a RESHAPE."""
+        reshape = producer_of(self.graph, tensor, ops.Reshape)
+        first = reshape and private_producer(self.graph, reshape.inputs[0], ops.Transpose)
+        if not (first and self.is_regroupable) or tensor.rank != self.rank or tensor in self.graph.outputs:
+            return False
+        return bool(tensor.size and merged(first.inputs[0].shape, order_of(first), tensor.shape, order))
+
+    def _merges_ahead(self, tensor: Tensor, order: Order) -> bool:
+        """The same for the TRANSPOSE that takes a result back from `order`, and a later one."""
+        reshape = self.graph.only_reader(tensor)
+        second = reshape and isinstance(reshape.op, ops.Reshape) and self.graph.only_reader(reshape.output)
+        if not (second and self.is_regroupable and isinstance(second.op, ops.Transpose) and tensor.size):
+            return False
+        shape = tuple(tensor.shape[axis] for axis in order)
+        return bool(merged(shape, inverse(order), second.inputs[0].shape, order_of(second)))
 
     def _normalizes_last_axis(self) -> bool:
         """The quantizer finds a layer norm only along the last axis, which is worth more than a TRANSPOSE."""
@@ -183,7 +210,7 @@ class _Island:
         """The form in `order` of a tensor from outside."""
         if entry := self.entries.get(tensor):
             emit = Emitter(self.graph, entry.name, entry.layers)
-            return emit.add(ops.Transpose(), entry.inputs[0], indices(_from_to(_inverse(_order_of(entry)), order)))
+            return emit.add(ops.Transpose(), entry.inputs[0], indices(_from_to(inverse(order_of(entry)), order)))
         if tensor.size == 1 and tensor.rank < self.rank:
             return tensor
         emit = Emitter(self.graph, f"{reader.name}:transpose", reader.layers)

@@ -17,6 +17,15 @@ class Permuted(NamedTuple):
     result_order: Order  # of the results' axes; shorter than the operands' if the op drops some
 
 
+def inverse(order: Order) -> Order:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def order_of(transpose: Node) -> Order:
+    assert isinstance(transpose.op, ops.Transpose)
+    return tuple(transpose.op.permutation(transpose.inputs))
+
+
 def arrays_of(node: Node) -> list[Tensor]:
     """The inputs whose axes move: the operands, and the condition of a choice."""
     return node.inputs if isinstance(node.op, ops.Elementwise) else node.operands
