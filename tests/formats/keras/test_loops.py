@@ -36,7 +36,7 @@ def test_each_record_goes_round_as_often_as_it_would_alone(tmp_path):
     model, x = build(keras, Halving(), (3,)), np.float32([[0.01, 0, 0], [1, -2, 0.5], [40, 3, -9]])
     expected = [np.concatenate([model(record[None]) for record in x])]
     assert_matches(model, tmp_path, (), [x], expected)
-    assert "WHILE" in nnexport.export(model, check=False).report.file.operators
+    assert "WHILE" in {kind.code for kind in nnexport.export(model, check=False).report.file.operators}
 
 
 def test_a_loop_end_needs_its_own_start():
