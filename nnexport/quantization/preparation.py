@@ -27,6 +27,7 @@ from nnexport.quantization.equalization.columns import scale_columns
 from nnexport.quantization.equalization.groups import channel_groups
 from nnexport.quantization.rewrite.empty_rows import floor_empty_rows
 from nnexport.quantization.rewrite.float_edges import keep_edges_in_float
+from nnexport.quantization.rewrite.increments import spell_increments
 from nnexport.quantization.rewrite.wide_joins import keep_joins_wide, owners_apart_from_joins
 from nnexport.quantization.transformers.rewrites import rewrite_transformer
 from nnexport.schemes import CalibrationProps
@@ -74,8 +75,9 @@ def prepare(
     if spreads:
         scale_columns(graph, spreads, precisions.overrides.ranges(graph))
     floor_empty_rows(graph, precisions.dtypes, data)
+    leaks = spell_increments(graph, lambda node: any(dtype.bits == 8 for dtype in precisions.dtypes(node)))
     before = useful_intervals(graph, {})  # the rewrites below hide where a hard swish saturates
-    pinned = side_paths | precisions.overrides.ranges(graph)
+    pinned = side_paths | leaks | precisions.overrides.ranges(graph)
     pinned |= {cast.output: Interval(*pixels.dtype.bounds) for pixels, cast in pixel_casts(graph).items()}
     if props.balance:
         for rewrite in (equalize_through_hard_swish, equalize_through_self_gate):

@@ -13,6 +13,7 @@ from nnexport.graph import Constant, DType, Graph, Node, Quantization, Target, T
 from nnexport.ops.lstm import MEMORY
 from nnexport.quantization.config.plan import Plan, Precision
 from nnexport.quantization.learnt.pins import BOUND, drop_idle_bound
+from nnexport.quantization.rewrite.increments import ACCUMULATE, carry_remainder
 from nnexport.quantization.rewrite.lstm import compress_lstm, quantize_lstm
 from nnexport.quantization.rewrite.retype import Draft, retype
 from nnexport.quantization.rewrite.scales import assign_scales
@@ -48,6 +49,8 @@ def quantize(graph: Graph, ranges: Mapping[Tensor, Range], plan: Plan) -> Quanti
             quantize_lstm(draft.graph, node, ranges[origin.inputs[MEMORY]].wide)
         elif isinstance(node.op, ops.SequenceLSTM) and precision.weights in (DType.INT8, DType.INT4):
             compress_lstm(draft.graph, node)
+        elif origin.role == ACCUMULATE and precision.dtype.bits == 8:
+            carry_remainder(draft.graph, node)
         elif precision.weights is not DType.FLOAT32 and not isinstance(node.op, ops.Opaque):
             for table in float_tables(node):
                 readers.setdefault((table, precision), []).append(node)
