@@ -17,7 +17,7 @@ from nnexport.lowering import Builder, Value
 from nnexport.lowering.activations import FUNCTIONS
 from nnexport.lowering.cells import Cell, GRUCell, LSTMCell, RNNCell, State
 from nnexport.lowering.control import assign_variable, read_variable
-from nnexport.lowering.recurrent import Keep, run_cell
+from nnexport.lowering.recurrent import Keep, Scan, run_cell
 from nnexport.properties import BOOL, EXTENSION, POSITIVE, choice
 
 Unit = Annotated[int, POSITIVE, "Width of the state"]
@@ -151,25 +151,20 @@ class Recurrent(Layer[P]):
         cells = [self.cell(with_prefix(self.weights, prefix), sequence.shape) for prefix in self.prefixes]
         shapes = [(sequence.shape[0], *shape) for shape in cells[0].state_shapes()]
         starts = self._initial_states(build, others[: len(others) - bool(mask)], shapes)
+        order = self.state_order(len(shapes)) if running.return_state else ()
+        first_state = 1 + (running.merge_mode == "none")  # among the layer's outputs
         results: list[Tensor] = []
         finals: State = []
         for is_second, (cell, initial) in enumerate(zip(cells, starts)):
-            output, state = run_cell(
-                build,
-                cell,
-                sequence,
-                initial,
-                backwards=running.go_backwards != bool(is_second),
-                keep=_kept_steps(running, bool(is_second)),
-                needs_state=running.return_state or running.stateful,
-                mask=mask,
-                zero_masked=running.masked == "zero",
-                unroll=running.unroll,
-            )
+            backwards, keep = running.go_backwards != bool(is_second), _kept_steps(running, bool(is_second))
+            scan = Scan(cell, sequence, initial, backwards, keep, mask, running.masked == "zero", running.stateful)
+            read = {at for index, at in enumerate(order, first_state + len(finals)) if build.is_read(index)}
+            output, state = run_cell(build, scan, needs_memory=bool(read - {0}), unroll=running.unroll)
             for current, updated in zip(initial, state) if running.stateful else ():
                 assign_variable(build, current, updated)
             results.append(output)
-            finals += [state[at] for at in self.state_order(len(shapes))] if running.return_state else []
+            # A fused LSTM gives no memory. Nothing reads it then, so any tensor of its shape can hold its place.
+            finals += [state[min(at, len(state) - 1)] for at in order]
         return [Value.of(y) for y in self.outputs(build, results, finals, x)]
 
     def outputs(self, build: Builder, directions: list[Tensor], finals: State, x: Value) -> list[Tensor]:

@@ -29,6 +29,7 @@ class Lowering:
         self.forms = compact if shapes_only else forms  # that a recurrent layer may take
         self.inputs: dict[str, list[Value]] = {}  # by layer
         self.outputs: dict[str, list[Value]] = {}
+        self.read_outputs: dict[str, set[int]] = {}  # by layer; of one that is not listed, any may be read
         self.images: set[Tensor] = set()  # tensors that some layer has read as a channels-first image
         self.transposed: dict[tuple[Tensor, Axes], Tensor] = {}  # each transpose so far, by its operand and order
 
@@ -62,6 +63,10 @@ class Builder(Emitter):
     def constant(self, values: Any) -> Constant:
         """One float32 constant that several ops can read. An array of that type is not copied."""
         return Constant.of(np.asarray(values, np.float32))
+
+    def is_read(self, output: int) -> bool:
+        """Whether anything may read this one of the layer's outputs."""
+        return output in self.lowering.read_outputs.get(self.name, [output])
 
     def warn(self, message: str) -> None:
         if not self.lowering.shapes_only:

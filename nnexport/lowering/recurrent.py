@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from nnexport.lowering.activations import FUNCTIONS
 from nnexport.lowering.builder import Builder
 from nnexport.lowering.cells import Cell, LSTMCell, State
 from nnexport.lowering.control import repeat
+from nnexport.lowering.forms import Forms
 
 Keep = Literal["all", "reversed", "first", "last"]  # which steps' outputs, counted in the order of reading
 # From a step's projected input, its mask if there is one, and the state, to its output and the next state.
@@ -22,47 +23,44 @@ Advance = Callable[[Tensor, Tensor | None, State], tuple[Tensor, State]]
 _MOST_UNROLLED = 8
 
 
-def run_cell(
-    build: Builder,
-    cell: Cell,
-    sequence: Tensor,
-    initial: Sequence[Tensor] = (),
-    *,
-    backwards: bool = False,
-    keep: Keep = "all",
-    needs_state: bool = False,
-    mask: Tensor | None = None,
-    zero_masked: bool = False,
-    unroll: bool = False,
-) -> tuple[Tensor, State]:
-    """The outputs for (batch, steps, ...), and the final state. Without `needs_state`, that may lack all but its first.
+class Scan(NamedTuple):
+    """A cell's pass over a sequence of (batch, steps, ...)."""
 
-    The state starts as `initial`, or as zeros. `mask` is (batch, steps), and 0 for the steps that leave the state as it
-    is. Such a step repeats the output before it, or with `zero_masked` gives zeros.
-    """
-    steps = sequence.shape[1]
-    forms = build.lowering.forms(build.name)
-    # With Arm's kernels the fused op always starts from zeros, and does not write its state back.
-    fuses = forms.fused and steps > 1 and not (initial or needs_state or mask)
-    if fuses and not unroll and isinstance(cell, LSTMCell) and _has_usual_activations(cell):
-        outputs = _fused(build, cell, _reversed(build, sequence) if backwards else sequence)
-        last = _step_of(build, outputs, steps - 1)
-        return last if keep == "last" else _kept(build, outputs, keep), [last]
-    state = list(initial)
+    cell: Cell
+    sequence: Tensor
+    initial: Sequence[Tensor] = ()  # the state to start from; none stands for zeros
+    backwards: bool = False
+    keep: Keep = "all"
+    mask: Tensor | None = None  # (batch, steps), and 0 for the steps that leave the state as it is
+    zero_masked: bool = False  # whether such a step gives zeros, rather than repeat the output before it
+    stateful: bool = False  # whether the next run goes on from the final state
+
+    @property
+    def steps(self) -> int:
+        return self.sequence.shape[1]
+
+
+def run_cell(build: Builder, scan: Scan, *, needs_memory: bool = False, unroll: bool = False) -> tuple[Tensor, State]:
+    """The kept outputs, and the final state. Without `needs_memory`, an LSTM's may be only its last output."""
+    cell, sequence, mask = scan.cell, scan.sequence, scan.mask
+    forms = Forms() if unroll else build.lowering.forms(build.name)
+    # Arm's kernel for the fused op always starts from zeros and does not write its state back. No kernel takes a mask.
+    fuses = forms.fused and scan.steps > 1 and not (scan.initial or needs_memory or mask)
+    if fuses and isinstance(cell, LSTMCell) and _has_usual_activations(cell):
+        outputs = _fused(build, cell, _reversed(build, sequence) if scan.backwards else sequence)
+        last = _step_of(build, outputs, scan.steps - 1)
+        return last if scan.keep == "last" else _kept(build, outputs, scan.keep), [last]
+    state = list(scan.initial)
     if mask:
         mask = build.reshape(mask, (*mask.shape, *(1,) * (sequence.rank - 2)))
-    loops = forms.looped and steps > _MOST_UNROLLED and not unroll
+    # A stateful LSTM adds to its memory without end. The quantizer compensates that sum, but not if it is unrolled.
+    loops = forms.looped and scan.steps > (1 if scan.stateful and isinstance(cell, LSTMCell) else _MOST_UNROLLED)
     if not state and (mask or loops):
         state = [build.constant(np.zeros((sequence.shape[0], *shape))) for shape in cell.state_shapes()]
-    if mask and initial and not zero_masked:  # the output to repeat starts as zeros, so it is not the state
+    if mask and scan.initial and not scan.zero_masked:  # the output to repeat starts as zeros, so it is not the state
         state.append(build.constant(np.zeros(state[0].shape)))
-    advance = _advancing(build, cell, zero_masked)
-    if loops:
-        if backwards:
-            sequence, mask = _reversed(build, sequence), mask and _reversed(build, mask)
-        output, state = _looped(build, cell, advance, sequence, mask, state, keep, forms.gathers, zero_masked)
-    else:
-        output, state = _unrolled(build, cell, advance, sequence, mask, state, keep, backwards)
+    scan = scan._replace(initial=state, mask=mask)
+    output, state = _looped(build, scan, forms.gathers) if loops else _unrolled(build, scan)
     return output, state[: len(cell.state_shapes())]
 
 
@@ -90,8 +88,8 @@ def _cleared_variable(build: Builder, name: str, shape: Sequence[int]) -> Tensor
     return variable
 
 
-def _advancing(build: Builder, cell: Cell, zero_masked: bool) -> Advance:
-    step = cell.step(build)
+def _advancing(build: Builder, scan: Scan) -> Advance:
+    cell, step = scan.cell, scan.cell.step(build)
 
     def advance(x: Tensor, mask: Tensor | None, state: State) -> tuple[Tensor, State]:
         updated = step(x, state[: len(cell.state_shapes())])
@@ -101,7 +99,7 @@ def _advancing(build: Builder, cell: Cell, zero_masked: bool) -> Advance:
         skipped = build.add(ops.Sub(), 1.0, mask)
         taken = [build.mul(new, mask) for new in updated]
         state = [build.add(ops.Add(), new, build.mul(old, skipped)) for new, old in zip([*taken, taken[0]], state)]
-        return taken[0] if zero_masked else _repeated_output(cell, state), state
+        return taken[0] if scan.zero_masked else _repeated_output(cell, state), state
 
     return advance
 
@@ -110,25 +108,16 @@ def _repeated_output(cell: Cell, state: State) -> Tensor:
     return state[-1] if len(state) > len(cell.state_shapes()) else state[0]
 
 
-def _unrolled(
-    build: Builder,
-    cell: Cell,
-    advance: Advance,
-    sequence: Tensor,
-    mask: Tensor | None,
-    state: State,
-    keep: Keep,
-    backwards: bool,
-) -> tuple[Tensor, State]:
-    steps = sequence.shape[1]
+def _unrolled(build: Builder, scan: Scan) -> tuple[Tensor, State]:
+    cell, sequence, mask, keep, steps = scan.cell, scan.sequence, scan.mask, scan.keep, scan.steps
     limits.UNROLLED_STEPS.check(steps, fix="use a target that runs loops, or a shorter sequence")
     if steps == 1:
         inputs = [cell.project(build, _step_of(build, sequence, 0))]
     else:
         inputs = _unpacked(build, cell.project(build, sequence))
     masks = _unpacked(build, mask) if mask else [None] * steps
-    outputs = []
-    for at in reversed(range(steps)) if backwards else range(steps):
+    advance, state, outputs = _advancing(build, scan), list(scan.initial), []
+    for at in reversed(range(steps)) if scan.backwards else range(steps):
         output, state = advance(inputs[at], masks[at], state)
         outputs.append(output)
     if keep in ("first", "last"):
@@ -138,22 +127,15 @@ def _unrolled(
     return build.add(ops.Pack(values_count=steps, axis=1), *outputs[:: 1 if keep == "all" else -1]), state
 
 
-def _looped(
-    build: Builder,
-    cell: Cell,
-    advance: Advance,
-    sequence: Tensor,
-    mask: Tensor | None,
-    state: State,
-    keep: Keep,
-    gathers: bool,
-    zero_masked: bool,
-) -> tuple[Tensor, State]:
+def _looped(build: Builder, scan: Scan, gathers: bool) -> tuple[Tensor, State]:
     """Outputs are collected in a queue of fixed length, and without GATHER the inputs are taken from one.
 
     A queue needs only SLICE and CONCATENATION, which every runtime has in every type.
     """
-    batch, steps = sequence.shape[:2]
+    cell, sequence, mask, keep, state = scan.cell, scan.sequence, scan.mask, scan.keep, list(scan.initial)
+    if scan.backwards:
+        sequence, mask = _reversed(build, sequence), mask and _reversed(build, mask)
+    advance, (batch, steps) = _advancing(build, scan), sequence.shape[:2]
     # Micro holds several copies of the sequence, so the loop gets the smaller of the input and its projection.
     projects_first = cell.projected_size() < prod(sequence.shape[2:])
     sources = [cell.project(build, sequence) if projects_first else sequence, *([mask] if mask else [])]
@@ -181,7 +163,7 @@ def _looped(
     if collected:
         outputs = build.reshape(finals[-1], (batch, steps, *shape[1:]))
         return _step_of(build, outputs, 0) if keep == "first" else outputs, state
-    if mask and zero_masked:
+    if mask and scan.zero_masked:
         return build.mul(state[0], _step_of(build, mask, steps - 1)), state
     return _repeated_output(cell, state), state
 

@@ -33,6 +33,9 @@ class Assembly:
         last = [layer.name for layer in wiring.unread(layers)] if ends.outputs is None else []
         # Reserved now, so that no inner tensor takes an output's name.
         self._reserved = {name: self.graph.unique_name(name) for name in ends.outputs or last}
+        read = [connection for layer in layers.values() for connection in layer.node.input_layers]
+        for connection in (*read, *(ends.outputs or {}).values()):
+            lowering.read_outputs.setdefault(connection.layer, set()).add(connection.output)
         exporter = Exporter(lowering)
         for layer in wiring.running_order(layers, layers.values()):
             if layer.node.input_layers:

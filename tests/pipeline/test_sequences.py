@@ -10,7 +10,7 @@ import nnexport
 from nnexport import flatbuffer
 from nnexport.errors import ExportWarning
 from nnexport.runtime import Runner, micro_arena_bytes
-from tests.layers.helpers import fill, noise
+from tests.layers.helpers import fill, noise, single
 from tests.layers.test_recurrent import recurrent, reference
 
 FUSED, LOOP = "UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE"
@@ -79,6 +79,43 @@ def test_a_faint_state_is_not_rounded_away(steps):
     model = recurrent("lstm", "return_state=true | disable_bias=true", x)
     found = Runner(export(model, "int8", x[8:]).data).run_many([x[:8, None]])[0][:, 0]
     assert decibels(reference(model["it"], x[:8])[0][:, -1], found) > 25
+
+
+@pytest.mark.parametrize(("outputs", "forms"), [((0, 1, 3), {FUSED}), ((0, 4), {FUSED, LOOP}), ((2, 4), {LOOP})])
+def test_only_a_memory_that_is_read_keeps_a_direction_from_fusing(outputs, forms):
+    x = RECORDS[:1]
+    model = recurrent("lstm", "bidirectional=true | merge_mode=sum | return_state=true", x)
+    model.set_outputs({f"y{at}": nnexport.layers.Connection("it", at) for at in outputs})
+    first, second = reference(model["it"], x)[1], reference(model["it"], x[:, ::-1], "reverse_")[1]
+    expected = [first[0] + second[0], *first, *second]
+    data = nnexport.export(model).data
+    assert codes(data) & {FUSED, LOOP} == forms
+    np.testing.assert_allclose(Runner(data).run([x]), [expected[at] for at in outputs], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*(is constant within|of its spread)")
+@pytest.mark.parametrize(
+    ("props", "steps", "scheme"),
+    [
+        ("masked=repeat", 240, "int8"),
+        ("masked=zero", 240, "uint8"),
+        ("stateful=true", 1, "int8"),
+        ("stateful=true", 3, "int8"),
+    ],
+)
+def test_an_8_bit_memory_adds_up_what_is_less_than_its_step(props, steps, scheme):
+    """The first unit's memory climbs to 20 and more. The second's, which is compared, gets under 0.03 a step."""
+    x = np.random.default_rng(0).uniform(0.2, 1, (20, 240, 1)).astype(np.float32)
+    inputs = [x.reshape(-1, steps, 1)[:480], *([np.ones_like(x)] if "masked" in props else [])]
+    model = single("lstm", f"unit=2 | integrate_bias=true | return_sequences=true | {props}", *inputs)
+    weights = np.zeros((1, 8)), np.zeros((2, 8)), np.array([4, -3.5, 4, 4, 0, 0, 4, 4])
+    weights[0][0, 4:6] = 1
+    model["it"].set_weights(*weights)
+    data = export(model, f"{scheme} | effort=fast", inputs, check=False).data
+    expected = reference(model["it"], x[:1])[0][0, :, 1]
+    for kernels in ("xnnpack", "micro" if scheme == "int8" else "reference"):
+        found = Runner(data, kernels).run_many([part[: 240 // steps, None] for part in inputs])[0]
+        assert decibels(expected, found.reshape(-1, 2)[:, 1]) > 22
 
 
 def test_a_configuration_of_version_1_finds_its_unrolled_steps(tmp_path):
@@ -165,8 +202,8 @@ def results(data, folder, kernels):
     ("case", "form"),
     [
         *((case, {FUSED}) for case in ("lstm_fused", "lstm_stacked_bidirectional", "tflite_fused_lstm")),
-        *((case, {LOOP}) for case in ("gru_long", "mask_embedding_lstm")),
-        *((case, set()) for case in ("stateful_lstm", "mask_attention_pooling", "conv3d_convlstm")),
+        *((case, {LOOP}) for case in ("gru_long", "mask_embedding_lstm", "stateful_lstm")),
+        *((case, set()) for case in ("mask_attention_pooling", "conv3d_convlstm")),
     ],
 )
 def test_the_corpus_in_float_and_int8(corpus, case, form):

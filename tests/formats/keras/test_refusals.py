@@ -29,9 +29,6 @@ IN_BOTH = {
     r"'it' \(Dropout\): training=True": lambda n, x: n.Dropout(0.5, name="it")(x, training=True),
     r"\(BatchNormalization\): training=True": lambda n, x: n.BatchNormalization()(x, training=True),
     r"\(SimpleRNN\): training=True": lambda n, x: n.SimpleRNN(2, dropout=0.5)(x, training=True),
-    "backward_layer=": lambda n, x: n.Bidirectional(n.SimpleRNN(2), backward_layer=n.SimpleRNN(3, go_backwards=True))(
-        x
-    ),
     "score_mode=concat": lambda n, x: n.Attention(score_mode="concat")([x, x]),
     "two lengths": lambda n, x: n.Attention()([x, x[:, :3]], use_causal_mask=True),
     "attention_axes": lambda n, x: n.MultiHeadAttention(1, 2, attention_axes=(2,))(*[n.Reshape((5, 3, 2))(x)] * 2),

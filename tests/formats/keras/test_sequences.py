@@ -1,6 +1,7 @@
 """Stacked cells, ConvLSTM and stateful layers. Ten steps make a loop, and three are unrolled."""
 
 import numpy as np
+import pytest
 
 import nnexport
 from nnexport.runtime import Runner
@@ -43,3 +44,25 @@ def test_stateful_layers_follow_a_stream(k):
     [stream] = records(model, 3)
     found = Runner(nnexport.export(model).data).run_many([stream[:, None]])
     assert_close(found, [np.stack([predict(model, [x[None]])[0] for x in stream])])
+
+
+@pytest.mark.filterwarnings("ignore:.*was passed an input with a mask")
+@both_versions
+def test_a_backward_layer_of_its_own(k, tmp_path):
+    """Unrolled, it also has its outputs zeroed by a mask that Keras has not reversed."""
+    L = k.layers
+
+    def function(x):
+        every = {"return_sequences": True, "return_state": True, "unroll": True}
+        both = L.Bidirectional(L.LSTM(2, **every), backward_layer=L.GRU(3, go_backwards=True, **every))
+        y, h, _, g = both(masked := L.Masking()(x))
+        alike = L.Bidirectional(L.SimpleRNN(2, return_sequences=True, unroll=True), "mul")
+        backward = L.SimpleRNN(2, "relu", go_backwards=True, unroll=True)
+        last = L.Bidirectional(L.SimpleRNN(2, unroll=True), "ave", backward_layer=backward)
+        return [y, g, alike(masked), last(y, initial_state=[h, L.Dense(2)(g)])]
+
+    model = build(k, function, (3, 4))
+    [x] = records(model)
+    x[0, 2:] = 0
+    with pytest.warns(nnexport.errors.ExportWarning, match="zeroes the wrong steps"):
+        assert_matches(model, tmp_path, inputs=[x])

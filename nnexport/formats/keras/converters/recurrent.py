@@ -5,19 +5,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnexport.errors import warn
 from nnexport.formats.keras.arguments import OF_EVERY_LAYER, Declaration, require_float_policy
 from nnexport.formats.keras.call import Call, listed
 from nnexport.formats.keras.converters.activations import function_name
 from nnexport.formats.keras.converters.table import converts, in_dimensions, with_bias
 from nnexport.formats.keras.masks import SEQUENCE_LAYERS_DROP
 from nnexport.formats.keras.network import NeedsCode, Spec, flattened
-from nnexport.formats.keras.settings import Settings, unsupported
+from nnexport.formats.keras.settings import Settings
 from nnexport.graph import Array
 from nnexport.layers import Connection, Layer
+from nnexport.layers.arithmetic import Addition, Multiply
+from nnexport.layers.indexing import Take
+from nnexport.layers.merging import Average
 from nnexport.layers.recurrent import GRU, LSTM, RNN
+from nnexport.layers.routing import Concat
 
 _LAYERS: dict[str, type[Layer[Any]]] = {"SimpleRNN": RNN, "LSTM": LSTM, "GRU": GRU}
 _FOLDERS = {"SimpleRNNCell": "simple_rnn_cell", "LSTMCell": "lstm_cell", "GRUCell": "gru_cell"}  # of stacked weights
+_MERGES: dict[str, type[Layer[Any]]] = {"sum": Addition, "mul": Multiply, "ave": Average}
 _CONVOLUTIONAL = in_dimensions("ConvLSTM{}")
 
 _SWITCHES = ("return_sequences", "return_state", "go_backwards", "stateful", "unroll")
@@ -127,30 +133,46 @@ def _weights(call: Call, ours: str, theirs: str, is_stacked: bool) -> dict[str, 
     return weights | {f"{ours}bias_ih": bias[0], f"{ours}bias_hh": bias[1]}
 
 
-def _add(call: Call, layer: _Direction, owners: dict[str, str], **more: Any) -> list[Connection]:
+def _add(
+    call: Call, layer: _Direction, owners: dict[str, str], initial: list[Connection], part: str = "", **more: Any
+) -> list[Connection]:
     """`owners` maps the prefix of each direction's weights to the path of its layer in Keras."""
     weights: dict[str, Array | None] = {}
     for prefix, owner in owners.items():
         for ours, theirs in layer.cells.items():
             weights |= _weights(call, prefix + ours, owner + theirs, is_stacked=bool(ours))
-    props, inputs, mask = layer.props | more, call.inputs, None
-    stated = flattened([call.keywords.get("mask")])[0]
-    # Keras 3 hands a layer its input's mask only if that is the call's one tensor, so not beside an initial state.
-    if stated is not None or (inputs[0] in call.masks and (len(inputs) == 1 or call.major == 2)):
-        from nnexport.formats.keras.converters.masking import mask_of
-
-        mask = mask_of(call, inputs[0], stated)
-        props["masked"] = "zero" if layer.zeros_masked else "repeat"
-    name = call.add(layer.layer_class, *inputs, *filter(None, [mask]), weights=weights, **props).layer
+    props, x, mask = layer.props | more, call.inputs[0], _mask(call)
+    zeros_apart = mask and _zeros_by_unreversed_mask(layer)
+    if mask:
+        props["masked"] = "zero" if layer.zeros_masked and not zeros_apart else "repeat"
+    own = f"{part}_steps".lstrip("_") if zeros_apart else part
+    name = call.add(layer.layer_class, x, *initial, *filter(None, [mask]), part=own, weights=weights, **props).layer
     outputs = [Connection(name, index) for index in range(1 + (props.get("merge_mode") == "none"))]
-    if (
-        (passed := mask or call.masks.get(inputs[0]))
-        and props["return_sequences"]
-        and call.release < SEQUENCE_LAYERS_DROP
-    ):
+    if mask and zeros_apart:
+        warn(
+            f"layer '{call.name}': with unroll=True, Keras zeroes the wrong steps of a masked backward layer, and so "
+            "does this file; Keras on JAX does not, so set unroll=False for a model that was trained there"
+        )
+        outputs = [call.add(Multiply, *outputs, mask, part=part)]
+    if (passed := mask or call.masks.get(x)) and props["return_sequences"] and call.release < SEQUENCE_LAYERS_DROP:
         call.masks.update(dict.fromkeys(outputs, passed))
     states = props["return_state"] * len(owners) * layer.states
     return outputs + [Connection(name, len(outputs) + index) for index in range(states)]
+
+
+def _mask(call: Call) -> Connection | None:
+    stated, x = flattened([call.keywords.get("mask")])[0], call.inputs[0]
+    # Keras 3 hands a layer its input's mask only if that is the call's one tensor, so not beside an initial state.
+    if stated is None and (x not in call.masks or (len(call.inputs) > 1 and call.major == 3)):
+        return None
+    from nnexport.formats.keras.converters.masking import mask_of
+
+    return mask_of(call, x, stated)
+
+
+def _zeros_by_unreversed_mask(layer: _Direction) -> bool:
+    """Where Keras unrolls a backward layer, it zeroes the reversed outputs by the mask in its original order."""
+    return layer.zeros_masked and all(layer.props[key] for key in ("unroll", "go_backwards", "return_sequences"))
 
 
 @converts(
@@ -164,7 +186,7 @@ def _add(call: Call, layer: _Direction, owners: dict[str, str], **more: Any) -> 
     variables=_variables,
 )
 def recurrent(call: Call) -> list[Connection]:
-    return _add(call, _direction(call, call.spec), {"": ""})
+    return _add(call, _direction(call, call.spec), {"": ""}, call.inputs[1:])
 
 
 def _both_directions(config: dict[str, Any]) -> list[str]:
@@ -180,13 +202,30 @@ def _both_directions(config: dict[str, Any]) -> list[str]:
     variables=_both_directions,
 )
 def bidirectional(call: Call) -> list[Connection]:
-    forward = _direction(call, Spec(call.settings["layer"]))
-    if backward := call.settings.get("backward_layer"):
-        other = _direction(call, Spec(backward))
-        mirrored = forward.layer_class, forward.props | {"go_backwards": not forward.props["go_backwards"]}
-        variables = [_variables(layer["config"]) for layer in (backward, call.settings["layer"])]
-        if other[:2] != mirrored or variables[0] != variables[1]:
-            raise unsupported("backward_layer", "one with other settings", "use the same settings in both directions")
-    forward = forward._replace(zeros_masked=forward.props["return_sequences"])  # the wrapper sets it so
+    specs = [Spec(call.settings["layer"]), Spec(call.settings.get("backward_layer") or call.settings["layer"])]
+    ways = [_direction(call, spec) for spec in specs]
+    forward, backward = (way._replace(zeros_masked=way.props["return_sequences"]) for way in ways)  # the wrapper's rule
+    mode = call.settings["merge_mode"] or "none"
+    mirrored = forward._replace(props=forward.props | {"go_backwards": not forward.props["go_backwards"]})
+    backward = backward if call.settings.get("backward_layer") else mirrored
+    is_alike = backward == mirrored and _variables(specs[0].config) == _variables(specs[1].config)
+    if not is_alike or (any(map(_zeros_by_unreversed_mask, (forward, backward))) and _mask(call)):
+        return _separate_directions(call, forward, backward, mode)
     owners = {"": "forward_layer/", "reverse_": "backward_layer/"}
-    return _add(call, forward, owners, bidirectional=True, merge_mode=call.settings["merge_mode"] or "none")
+    return _add(call, forward, owners, call.inputs[1:], bidirectional=True, merge_mode=mode)
+
+
+def _separate_directions(call: Call, forward: _Direction, backward: _Direction, mode: str) -> list[Connection]:
+    """Each direction is a layer of its own. Keras gives each of them half of the initial states."""
+    initial = call.inputs[1:]
+    half = len(initial) // 2
+    ahead, *states = _add(call, forward, {"": "forward_layer/"}, initial[:half], "forward")
+    back, *more_states = _add(call, backward, {"": "backward_layer/"}, initial[half:], "backward")
+    if forward.props["return_sequences"]:
+        back = call.add(Take, back, part="reverse", axis=1, indices=list(range(call.shape(back)[1]))[::-1])
+    outputs = [ahead, back]
+    if mode != "none":
+        outputs = [call.add(Concat, ahead, back, axis=-1) if mode == "concat" else call.add(_MERGES[mode], ahead, back)]
+    if mask := call.masks.get(ahead):
+        call.masks.update(dict.fromkeys(outputs, mask))
+    return [*outputs, *states, *more_states]

@@ -14,7 +14,7 @@ from nnexport.graph import Array, DType, Tensor
 from nnexport.lowering import Builder, Value, activations
 from nnexport.lowering.activations import Function
 from nnexport.lowering.cells import Cell, GRUCell, LSTMCell, RNNCell
-from nnexport.lowering.recurrent import Keep, run_cell
+from nnexport.lowering.recurrent import Keep, Scan, run_cell
 from nnexport.ops.base import require
 
 _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -38,17 +38,9 @@ def recurrent_layer(build: OnnxBuilder, call: Call) -> list[Value | None]:
     for index, backwards in enumerate(passes):
         state = _initial_state(build, call, index, sequence.shape[0])
         keep: Keep = "last" if not call.wants(0) else "reversed" if backwards else "all"
-        steps, state = run_cell(
-            Builder(build.lowering, build.name),  # a loop starts from constants, which must not be folded
-            _cell(call, index, next(functions)),
-            sequence,
-            state,
-            backwards=backwards,
-            keep=keep,
-            needs_state=call.wants(2),
-            mask=mask,
-            zero_masked=True,
-        )
+        scan = Scan(_cell(call, index, next(functions)), sequence, state, backwards, keep, mask, zero_masked=True)
+        # A loop starts from constants, which `build` would fold.
+        steps, state = run_cell(Builder(build.lowering, build.name), scan, needs_memory=call.wants(2))
         outputs.append(Value.of(steps))
         states.append(state)
 
