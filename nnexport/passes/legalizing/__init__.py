@@ -20,6 +20,7 @@ from nnexport.passes.legalizing.masks import bound_masks
 from nnexport.passes.legalizing.needs import Needs, refusal
 from nnexport.passes.legalizing.poles import nears_pole
 from nnexport.passes.legalizing.spectra import transform_behind
+from nnexport.passes.legalizing.whole_numbers import casts_whole_numbers, round_before_cast
 from nnexport.passes.optimizing.movement import drop_reshape, merge_reshapes
 from nnexport.passes.optimizing.redundancy import remove_redundant
 from nnexport.passes.rewriting import is_plain, remove_dead_producers, sweep
@@ -52,6 +53,7 @@ def legalize(
         return Needs(target, tuple(dtypes(node)), max_op_versions or {}, may_stay_float(node), oldest_runtime)
 
     changed, nodes = False, graph.nodes  # those that expansions add are legal already
+    counts = [node for node in nodes if ranges and casts_whole_numbers(graph, node)]
     for node in nodes:
         # An FFT is replaced from its far end, so that no complex tensor is left.
         if target is not Target.LITERT and (transform := transform_behind(graph, node)):
@@ -66,6 +68,9 @@ def legalize(
             faults[node] = fault
     if faults:
         raise refusal(faults)
+    for node in counts:  # only now, or the rounding would be approximated in integers
+        if node in graph and needs_of(node).is_integer:
+            round_before_cast(graph, node)
     if changed:
         sweep(graph, [drop_reshape, merge_reshapes])  # other rewrites could fuse what was just expanded
         remove_redundant(graph)

@@ -18,6 +18,7 @@ from nnexport.passes.legalizing import (
     spectra,
     sums,
     weighted,
+    whole_numbers,
     windows,
 )
 
@@ -36,5 +37,6 @@ _FAMILIES = (
     reductions,
     activations,
     arithmetic,
+    whole_numbers,
 )
 EXPANSIONS = [expansion for family in _FAMILIES for expansion in family.EXPANSIONS]

@@ -89,7 +89,7 @@ def measure_importance(
     """Run the first feeds of `sample` forwards and backwards, and sum up each activation's values and gradients."""
     graph = prepared.graph
     work = sum(tensor.size + _WORK_PER_OP for tensor in activations(graph))
-    feeds = sample[: affordable_feeds(_WORK_BUDGET / work, _MOST_FEEDS)]
+    feeds = sample[: affordable_feeds(_WORK_BUDGET / max(work, 1), _MOST_FEEDS)]
     found = {tensor: Importance(tensor, extremes[tensor]) for tensor in extremes}
     backward = Gradients(graph)
     for values in observe(graph, progress.track(feeds, "weighing channels", len(feeds))):
