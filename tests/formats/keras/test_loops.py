@@ -67,6 +67,15 @@ def test_gammainc_from_zero_to_far_beyond_its_step():
     np.testing.assert_allclose(exported(ops.gammainc, order, end)[0], ops.gammainc(order, end), atol=1e-4)
 
 
+def test_gammainc_of_high_orders():
+    order = np.float32([[101, 1e3, 1e4]] * 3)
+    end = order + np.sqrt(order) * np.float32([[-1], [0], [2]])
+    expected = ops.gammainc(order.astype(np.float64), end.astype(np.float64))
+    np.testing.assert_allclose(exported(ops.gammainc, order, end)[0], expected, atol=2e-4)
+    vast = np.float32([[1e6, 1e8]])  # where TensorFlow gives up on the series, and the mean is all but the median
+    np.testing.assert_allclose(exported(ops.gammainc, vast, vast)[0], 0.5, atol=1e-3)
+
+
 def test_nextafter_is_exact():
     x = np.float32([[0, 1, -1, 2, 3.3, 1e-30, -7e20, np.inf, np.finfo(np.float32).max]] * 3)
     y = np.float32([np.full(9, -np.inf), x[0], np.full(9, np.inf)])

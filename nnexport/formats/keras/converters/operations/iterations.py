@@ -10,6 +10,9 @@ from nnexport.formats.keras.converters.operations.table import operation
 from nnexport.formats.keras.symbols import Symbol, where
 from nnexport.formats.keras.symbols.loops import end_loop, start_loop
 
+# From this order on, a normal curve is closer to gammainc than its series is in float32. At 2^24 that would never end.
+_HIGH_ORDER = 100
+
 
 @operation
 def loop_start(x: Symbol, xs: list[Symbol]) -> list[Symbol]:
@@ -45,8 +48,16 @@ def lcm(x: Symbol, y: Symbol) -> Symbol:
 
 @operation
 def gammainc(x: Symbol, y: Symbol) -> Symbol:
-    """The series of y^(x+n) exp(-y) / gamma(x+n+1) over n, until its terms no longer count."""
+    """For high orders, Wilson and Hilferty's approximation: the cube root of a gamma variable is nearly normal."""
     order, end = _of_one_shape(x.float(), y.float())
+    high = maximum(order, _HIGH_ORDER)
+    deviation = ((end / high) ** (1 / 3) - 1 + 1 / (high * 9)) * sqrt(high * 4.5)
+    normal = symbols.function("erf", deviation) * 0.5 + 0.5
+    return where(order > _HIGH_ORDER, normal, _gamma_series(minimum(order, _HIGH_ORDER), end))
+
+
+def _gamma_series(order: Symbol, end: Symbol) -> Symbol:
+    """The sum of end^(order+n) exp(-end) / gamma(order+n+1) over n, until its terms no longer count."""
     # The result is 1 from there on, and the first term would underflow.
     end = minimum(end, order + sqrt(order) * 7 + 20)
     first = exp(order * ln(end) - end - lgamma(order + 1))
