@@ -45,14 +45,19 @@ def table_rows(graph: Graph, tensor: Tensor) -> int | None:
 def index_limit(graph: Graph, tensor: Tensor) -> int | None:
     """The rows of the smallest table that the input's values reach as indices, even by way of arithmetic.
 
-    Made-up inputs stay below this, so that no lookup fails. None if the input reaches no table.
+    Made-up inputs stay below this, so that no lookup fails. For integers that reach no table, it is the number of
+    classes of their one-hot encoding, so that each class is tried. Else None.
     """
 
     def feeds_result(node: Node, read: Tensor) -> bool:
         return isinstance(node.op, ops.Movement | ops.Elementwise | ops.Cast) and read in node.operands
 
-    reads = reads_of(graph, tensor, feeds_result)
-    return min((length for read in reads for length in _lengths_indexed(read)), default=None)
+    reads = list(reads_of(graph, tensor, feeds_result))
+    lengths = [length for read in reads for length in _lengths_indexed(read)]
+    if not lengths and tensor.dtype is not DType.FLOAT32:
+        tables = [x for read in reads if isinstance(read.reader.op, ops.Equal) for x in read.reader.inputs]
+        lengths = [x.size for x in tables if _lists_classes(x)]
+    return min(lengths, default=None)
 
 
 def path_to_integer_casts(graph: Graph, tensor: Tensor) -> list[Node]:
@@ -90,6 +95,10 @@ def pixel_casts(graph: Graph) -> dict[Tensor, Node]:
         for tensor, node in readers.items()
         if node and isinstance(node.op, ops.Cast) and node.output.dtype is DType.FLOAT32
     }
+
+
+def _lists_classes(tensor: Tensor) -> bool:
+    return isinstance(tensor, Constant) and tensor.size > 1 and tensor.data.ravel().tolist() == [*range(tensor.size)]
 
 
 def _holds_int32(tensor: Tensor) -> bool:

@@ -16,8 +16,9 @@ import nnexport
 from nnexport.formats.keras import tracing
 from nnexport.formats.keras.converters.operations import keras_operation
 from nnexport.formats.keras.tracing.symbolic import trace_symbols
+from nnexport.runtime import Runner
 from tests.formats.keras.function_cases import ACROSS_THE_BATCH, OF_TENSORFLOW, WITHIN_RECORDS, WITHOUT_TENSORS
-from tests.formats.keras.helpers import run, save
+from tests.formats.keras.helpers import assert_matches, build, run, save
 
 PUBLIC = {name: getattr(module, name) for module in (ops, ops.image) for name in dir(module) if name[0] != "_"}
 FUNCTIONS = {name: function for name, function in PUBLIC.items() if inspect.isfunction(function)}
@@ -147,3 +148,27 @@ def test_the_manual_lists_the_functions_that_are_refused(request):
     read = len(FUNCTIONS) - len(refused) - len(WITHOUT_TENSORS.split())
     assert not keras.__version__.startswith("3.16.") or f"{read} are read" in manual
     assert {name for name in refused if f"`{name}`" not in manual} == set()
+
+
+@pytest.mark.parametrize("mode", ["int", "one_hot", "multi_hot", "count"])
+def test_discretization(mode, tmp_path):
+    layer = keras.layers.Discretization(num_bins=5, output_mode=mode)
+    layer.adapt(values()["x"].reshape(-1, 6))
+    assert_matches(build(keras, layer, (6,)), tmp_path, [".keras"])
+
+
+@pytest.mark.filterwarnings("error::nnexport.ExportWarning")
+def test_the_checks_try_every_class_of_an_encoding():
+    model = build(keras, keras.layers.CategoryEncoding(10, "multi_hot"), {"shape": (8,), "dtype": "int32"})
+    assert nnexport.export(model).report.ok
+
+
+@pytest.mark.filterwarnings("ignore:.*will run in float32")
+def test_a_quantized_warp_takes_its_cells_and_their_weights_from_the_same_place():
+    random = np.random.default_rng(0)
+    images = random.normal(size=(24, 12, 14, 2)).cumsum(1).cumsum(2).astype(np.float32)
+    moves = np.float32(random.normal(size=(24, 8)) * [0.1, 0.1, 1, 0.1, 0.1, 1, 0, 0] + [1, 0, 0, 0, 1, 0, 0, 0])
+    model = build(keras, ops.image.affine_transform, (12, 14, 2), (8,))
+    data = nnexport.export(model, quantize="int8", data={"x0": images, "x1": moves}, batch=24, force=True).data
+    expected = np.asarray(model([images, moves]))
+    assert np.std(Runner(data).run([images, moves])[0] - expected) < 0.15 * expected.std()

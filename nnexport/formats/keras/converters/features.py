@@ -7,7 +7,7 @@ import numpy as np
 
 from nnexport.formats.keras import symbols
 from nnexport.formats.keras.call import Call, tensors
-from nnexport.formats.keras.converters.operations import indexing, networks, signals
+from nnexport.formats.keras.converters.operations import counting, networks, signals
 from nnexport.formats.keras.converters.operations.elementwise import ln, maximum, sqrt
 from nnexport.formats.keras.converters.table import converts, data_format
 from nnexport.formats.keras.symbols import Symbol, finish, moveaxis, reduce
@@ -17,22 +17,11 @@ from nnexport.layers import Connection
 _EPSILON = 1e-7  # Keras's
 
 
-def _encoded(x: Symbol, count: int, mode: str, weights: Symbol | None = None) -> Symbol:
-    if mode == "one_hot":
-        return indexing.one_hot(x.squeezed(-1) if x.rank > 1 and x.shape[-1] == 1 else x, count)
-    hot = indexing.one_hot(x, count)
-    return reduce(
-        "max" if mode == "multi_hot" else "sum",
-        hot if weights is None else hot * weights.expanded(-1),
-        -2 if x.rank < 3 else 1,
-    )
-
-
 @converts("CategoryEncoding", reads="num_tokens! output_mode!", inputs="inputs count_weights?")
 def category_encoding(call: Call) -> list[Connection]:
     x, weights = (given and Symbol.reading(call, tensors(given)[0]) for given in call.args)
     mode = call.settings.one_of("output_mode", "multi_hot", "one_hot", "count")
-    return finish(call, _encoded(x, call.settings["num_tokens"], mode, weights))
+    return finish(call, counting.encoded(x, call.settings["num_tokens"], mode, weights))
 
 
 def _mel_filters(bins: int, count: int, sampling_rate: float, lowest: float, highest: float) -> Array:

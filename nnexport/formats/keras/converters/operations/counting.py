@@ -6,12 +6,40 @@ import numpy as np
 
 from nnexport.errors import NotSupportedError, warn
 from nnexport.formats.keras import symbols
-from nnexport.formats.keras.converters.operations.indexing import one_hot
+from nnexport.formats.keras.converters.operations.indexing import digitize, one_hot
 from nnexport.formats.keras.converters.operations.reductions import ascending
-from nnexport.formats.keras.converters.operations.table import operation, require
+from nnexport.formats.keras.converters.operations.table import operation, require, typed
 from nnexport.formats.keras.symbols import Symbol, function, reduce, where
 
 _OPEN_SIZE = "the size of its result depends on the values"
+
+
+def encoded(x: Symbol, count: int, mode: str, weights: Symbol | None = None) -> Symbol:
+    if mode == "one_hot":
+        return one_hot(x.squeezed(-1) if x.rank > 1 and x.shape[-1] == 1 else x, count)
+    hot = one_hot(x, count)
+    return reduce(
+        "max" if mode == "multi_hot" else "sum",
+        hot if weights is None else hot * weights.expanded(-1),
+        -2 if x.rank < 3 else 1,
+    )
+
+
+@operation
+def discretization(
+    x: Symbol,
+    bin_boundaries: list[float] | None,
+    num_bins: int | None = None,
+    epsilon: float = 0.01,
+    output_mode: str = "int",
+    dtype: Any = None,
+) -> Symbol:
+    """A layer, which Keras 3 saves as it does an operation. `num_bins` and `epsilon` have served `adapt`."""
+    if bin_boundaries is None:
+        raise NotSupportedError("has no bin_boundaries", fix="give them, or call adapt")
+    require("output_mode", output_mode, "int", "one_hot", "multi_hot", "count")
+    bins = digitize(x, bin_boundaries)
+    return bins if output_mode == "int" else typed(encoded(bins, len(bin_boundaries) + 1, output_mode), dtype)
 
 
 @operation

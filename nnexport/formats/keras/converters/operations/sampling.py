@@ -34,8 +34,9 @@ def _sampled(
     """`cells` is (rows, cells of a grid of `sizes`, channels), and `places` is (rows, count) for each axis."""
     neighbours = []
     for axis, (place, size) in enumerate(zip(places, sizes, strict=True)):
-        below = function("floor" if is_linear else "round", place)
-        whole, share = below.astype(DType.INT32), place - below
+        # Unlike FLOOR, this stays in step with `share` once quantized. A share of 1 at a negative cell does no harm.
+        whole = place.astype(DType.INT32) - (place < 0) if is_linear else function("round", place).astype(DType.INT32)
+        share = place - whole
         pairs = [(whole, 1 - share), (whole + 1, share)] if is_linear else [(whole, Symbol.of(np.ones(place.shape)))]
         if fill_mode == "constant":
             pairs = [(index, weight * ((index >= 0) & (index < size))) for index, weight in pairs]
