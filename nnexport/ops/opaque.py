@@ -24,7 +24,7 @@ MICRO_CUSTOM_METHODS = {f"Signal{name}": f"Add{name}" for name in _SIGNAL_OPS.sp
     DETECTION: "AddDetectionPostprocess",
     "CIRCULAR_BUFFER": "AddCircularBuffer",
 }
-_MICRO_BUILTINS = ("SVDF", "ZEROS_LIKE")  # those of Micro's builtin ops that we do not model
+_MICRO_BUILTINS = ("SVDF", "ZEROS_LIKE", "BROADCAST_ARGS")  # those of Micro's builtin ops that we do not model
 
 
 def _segment_products(values: Array, segments: Array, count: Array) -> Array:
@@ -38,6 +38,7 @@ def _range(start: Array, stop: Array, step: Array) -> Array:
 # What converters use to compute shapes, besides the ops that we model.
 _SHAPE_ARITHMETIC: dict[str, Callable[..., Array]] = {
     "RANGE": _range,
+    "BROADCAST_ARGS": lambda *shapes: np.array(np.broadcast_shapes(*map(tuple, shapes))),
     "UNSORTED_SEGMENT_PROD": _segment_products,
 }
 
@@ -71,6 +72,11 @@ class Opaque(Op):
         return not (self.custom or self.calls or self.name in Op.registry or self.name.startswith(_COUNTING))
 
     @property
+    def selects_results(self) -> bool:
+        """Whether the data decides which results there are, so that a small error may add, drop or reorder them."""
+        return not self.custom and self.name.startswith(("NON_MAX_SUPPRESSION", "WHERE", "UNIQUE"))
+
+    @property
     def is_in_micro(self) -> bool:
         """Whether Micro comes with a kernel of this name."""
         return self.name in (MICRO_CUSTOM_METHODS if self.custom else _MICRO_BUILTINS)
@@ -101,7 +107,9 @@ class Opaque(Op):
         if target is Target.MICRO and self.is_in_micro and (dtype is node.dtype or dtype not in QUANTIZED):
             feature = self.limitation(node, target, dtype)
             return feature and f"{target} cannot run {self.code} with {feature}"
-        return f"nnexport does not know how {target} runs {self.code} in {dtype}"
+        if target is Target.LITERT or self.is_in_micro or self.name in Op.registry:
+            return f"nnexport does not know how {target} runs {self.code} in {dtype}"
+        return f"{target} has no kernel for {self.code}"
 
     def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
         """Unlike LiteRT's, Micro's detection kernel neither dequantizes its inputs nor sizes its results."""

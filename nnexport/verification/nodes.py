@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from math import prod
 
+import numpy as np
+
 from nnexport import ops
 from nnexport.errors import ShapeError
 from nnexport.graph import Constant, DType, Fixed, Graph, Node, Quantization, Shared, Target, Tensor, Unquantized
+from nnexport.verification.leeway import caveat, is_as_good
 from nnexport.verification.tensors import QUANTIZED, Inspector, Leeway
 from nnexport.verification.unknown import unknown_op
 from nnexport.verification.verdict import Remark, Severity
@@ -15,7 +18,9 @@ UNSAFE, WRONG, UNCHECKED = Severity.UNSAFE, Severity.WRONG, Severity.UNCHECKED
 _NEVER_WRITTEN = (DType.UINT16, DType.UINT32, DType.UINT64)  # Micro's signal ops use them
 
 
-def judge(graph: Graph, node: Node, target: Target, inspector: Inspector, has_placeholders: bool) -> list[Remark]:
+def judge(
+    graph: Graph, node: Node, target: Target, inspector: Inspector, has_placeholders: bool, is_strict: bool
+) -> list[Remark]:
     """Later rules take the earlier ones for granted, so they are skipped after a fault that would confuse them."""
     op = node.op
     remarks = list(_tensor_faults(node, target, inspector))
@@ -35,7 +40,7 @@ def judge(graph: Graph, node: Node, target: Target, inspector: Inspector, has_pl
     is_quantized = any(tensor.dtype in QUANTIZED for tensor in (*node.inputs, *node.outputs))
     is_tolerated = (is_quantized or node.dtype is DType.INT32) and op.tolerates(node, target)
     if not is_tolerated:
-        remarks += _type_faults(node, [dtype for _, dtype in results], target)
+        remarks += _type_faults(node, [dtype for _, dtype in results], target, is_strict)
     if is_quantized:
         remarks += [*_granularity_faults(node, target), *_block_faults(node, target)]
     if any(severity is UNSAFE for severity, _ in remarks):
@@ -45,10 +50,10 @@ def judge(graph: Graph, node: Node, target: Target, inspector: Inspector, has_pl
     elif node.dtype in QUANTIZED and node.output.quantization:
         remarks += _ratio_faults(node)
     if is_quantized and not is_tolerated:
-        remarks += _rule_faults(node)
+        remarks += _rule_faults(node, target, is_strict)
     if is_quantized and (misread := op.misreads_scales(node)):
         remarks.append((WRONG, misread))
-    if op.index_bounds(node):
+    if op.index_bounds(node) or isinstance(op, ops.OneHot | ops.DynamicUpdateSlice):  # these two take any index
         remarks += _index_faults(node)
     elif any(tensor.dtype is DType.INT64 for at, tensor in enumerate(node.inputs) if at in op.parameter_inputs):
         remarks.append((UNCHECKED, "its sizes or axes are int64, which some kernels read as int32"))
@@ -87,7 +92,7 @@ def _tensor_faults(node: Node, target: Target, inspector: Inspector) -> Iterator
             yield WRONG, f"{role(node, tensor)} {fault}"
 
 
-def _type_faults(node: Node, result_types: list[DType], target: Target) -> Iterator[Remark]:
+def _type_faults(node: Node, result_types: list[DType], target: Target, is_strict: bool) -> Iterator[Remark]:
     op, dtype = node.op, node.dtype
     for tensor in node.operands:
         if tensor.dtype is not dtype:
@@ -95,7 +100,9 @@ def _type_faults(node: Node, result_types: list[DType], target: Target) -> Itera
     for tensor, expected in zip(node.outputs, result_types):
         if tensor.dtype is not expected and not isinstance(op, ops.Quantize):
             yield UNSAFE, f"{role(node, tensor)} is {tensor.dtype}, not {expected}"
-    if reason := op.unsupported(node, target, dtype):
+    if (reason := op.unsupported(node, target, dtype)) and not is_strict and (doubt := caveat(node, target)):
+        yield UNCHECKED, doubt
+    elif reason:
         # The descriptions cover float32 and the quantized types in full, and the others only as far as we write them.
         has_scales = any(tensor.quantization for tensor in (*node.operands, *node.outputs))
         is_covered = (
@@ -132,18 +139,21 @@ def _takes_channels(node: Node, tensor: Tensor, parameters: Quantization, target
     return is_widened and (target is Target.LITERT or parameters.axis == 0)
 
 
-def _rule_faults(node: Node) -> Iterator[Remark]:
+def _rule_faults(node: Node, target: Target, is_strict: bool) -> Iterator[Remark]:
+    def agree(found: Quantization | None, needed: Quantization | None) -> bool:
+        return found is needed or found == needed or (not is_strict and is_as_good(node, found, needed, target))
+
     rule, result = node.op.quantization, node.output
     if isinstance(rule, Fixed) and result.dtype in QUANTIZED:
-        if result.quantization != (needed := rule.parameters(result.dtype)):
+        if not agree(result.quantization, needed := rule.parameters(result.dtype)):
             yield UNSAFE, f"the result has {_stated(result.quantization)}, but the kernel assumes {_stated(needed)}"
     elif isinstance(rule, Shared):
         # Indices and truth values among the results have no scale to share.
         result, *others = [tensor for tensor in node.outputs if tensor.dtype in QUANTIZED] or node.operands
         for tensor in dict.fromkeys((*node.operands, *others)):
-            if tensor.quantization is not result.quantization and tensor.quantization != result.quantization:
+            if not agree(tensor.quantization, result.quantization):
                 pair = " and ".join(f"{role(node, end)} has {_stated(end.quantization)}" for end in (tensor, result))
-                yield WRONG, f"{pair}, but the kernel does not rescale"
+                yield WRONG, f"{pair}, but the kernel does not rescale{_drift(tensor, result)}"
 
 
 def _ratio_faults(node: Node) -> Iterator[Remark]:
@@ -162,6 +172,15 @@ def _index_faults(node: Node) -> Iterator[Remark]:
                 for index in {int(along_axis.min()), int(along_axis.max())}:
                     if not 0 <= index < entries:
                         yield UNSAFE, f"index {index} lies outside a table of {entries} entries"
+
+
+def _drift(tensor: Tensor, result: Tensor) -> str:
+    """How much it matters that stored values are copied from one to the other."""
+    if not (tensor.quantization and result.quantization):
+        return ""
+    ends = np.array(result.dtype.bounds, np.float64)
+    meant, read = ((ends - grid.zero_point) * grid.scale for grid in (tensor.quantization, result.quantization))
+    return f", so values are up to {np.abs(meant - read).max() / _scale(result):.3g} steps off"
 
 
 def _scale(tensor: Tensor) -> float:

@@ -11,6 +11,7 @@ from nnexport.files import PathLike, reading, writing
 from nnexport.graph import Graph, Module, Op, Target
 from nnexport.ops.releases import Release
 from nnexport.verification.devices import Device
+from nnexport.verification.leeway import caveat
 from nnexport.verification.nodes import judge
 from nnexport.verification.tensors import Inspector
 from nnexport.verification.verdict import Finding, Severity, Verdict
@@ -28,20 +29,22 @@ def verify(
     max_op_versions: Mapping[str, int] | None = None,
     oldest_runtime: Release | None = None,
     with_cmsis_nn: bool = True,
+    is_strict: bool = False,
 ) -> Verdict:
     """Every fault of a TFLite file. Only bytes that do not parse raise `FormatError`.
 
     `expect` is a quantization scheme that the file must follow, and `max_op_versions` caps versions by operator name.
-    Without `with_cmsis_nn`, the target `micro` means only its reference kernels.
+    Without `with_cmsis_nn`, the target `micro` means only its reference kernels. `is_strict` is for what nnexport
+    has written itself, which gets none of the `leeway` of other producers' files.
     """
     scheme, target, caps = _scheme(expect), Target.parse(target), _caps(max_op_versions or {})
     device = Device(oldest_runtime, with_cmsis_nn and target is Target.MICRO)
     if isinstance(model, flatbuffer.Serialized):
         model = model.to_bytes() if model.size <= MAPPED_ABOVE else _spooled(model)
     if isinstance(model, flatbuffer.Data):
-        return _verify(model, scheme, target, caps, device)
+        return _verify(model, scheme, target, caps, device, is_strict)
     with reading(Path(model)):
-        return _verify(load_bytes(Path(model)), scheme, target, caps, device)
+        return _verify(load_bytes(Path(model)), scheme, target, caps, device, is_strict)
 
 
 def load_bytes(path: Path) -> bytes | mmap.mmap:
@@ -62,7 +65,12 @@ def _spooled(file: flatbuffer.Serialized) -> mmap.mmap:
 
 
 def _verify(
-    data: flatbuffer.Data, scheme: "Scheme | None", target: Target, caps: Mapping[str, int], device: Device
+    data: flatbuffer.Data,
+    scheme: "Scheme | None",
+    target: Target,
+    caps: Mapping[str, int],
+    device: Device,
+    is_strict: bool,
 ) -> Verdict:
     def release() -> None:
         if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
@@ -79,7 +87,7 @@ def _verify(
     findings, inspector = list(_layout_faults(contents, target)), Inspector(release)
     for stored, resolved in zip(signatures, static):
         findings += _version_faults(stored, target, caps)
-        findings += _graph_findings(stored, resolved.graph, target, inspector)
+        findings += _graph_findings(stored, resolved.graph, target, inspector, is_strict)
         if not any(finding.severity is Severity.UNSAFE for finding in findings):
             findings += device.faults(stored, resolved.graph)
     for tensor in inspector.with_unseen_damage(contents.tensors):
@@ -104,11 +112,11 @@ def _uncalled(contents: flatbuffer.Contents) -> list[flatbuffer.Subgraph]:
 
 
 def _graph_findings(
-    stored: flatbuffer.Subgraph, graph: Graph, target: Target, inspector: Inspector
+    stored: flatbuffer.Subgraph, graph: Graph, target: Target, inspector: Inspector, is_strict: bool
 ) -> Iterator[Finding]:
     has_placeholders = any(any(stored.open_axes.get(tensor, ())) for tensor in stored.graph.inputs)
     for node in graph.nodes:
-        for severity, message in judge(graph, node, target, inspector, has_placeholders):
+        for severity, message in judge(graph, node, target, inspector, has_placeholders, is_strict):
             yield Finding(node.name, node.op.code, message, severity)
     # A device still has to run the shape arithmetic that was folded. Vela drops it if only the batch is open.
     is_dropped = target is Target.ETHOS_U and not any(map(any, stored.open_axes.values()))
@@ -116,7 +124,8 @@ def _graph_findings(
         kept = {node.name for node in graph.nodes}
         for node in stored.graph.nodes:
             if node.name not in kept and (reason := node.op.unsupported(node, target, node.dtype)):
-                yield Finding(node.name, node.op.code, reason, Severity.WRONG)
+                doubt = None if is_strict else caveat(node, target)
+                yield Finding(node.name, node.op.code, doubt or reason, Severity.UNCHECKED if doubt else Severity.WRONG)
     for tensor in dict.fromkeys((*graph.inputs, *graph.outputs)):
         if tensor in stored.stand_ins:
             yield Finding("", "", stored.stand_ins[tensor], Severity.UNCHECKED)
@@ -128,6 +137,10 @@ def _layout_faults(contents: flatbuffer.Contents, target: Target) -> Iterator[Fi
     if contents.uses_offsets and target is not Target.LITERT:
         message = "the weights are stored by offset, as in a file above 2 GB, which TFLite Micro misreads"
         yield Finding("", "", message, Severity.UNSAFE)
+    nodes = (node for stored in contents.subgraphs for node in stored.graph.nodes)
+    for node in nodes if target is not Target.LITERT else ():
+        if node.op.code == "STABLEHLO_COMPOSITE":  # the other rules see only its decomposition
+            yield Finding(node.name, node.op.code, f"{target} has no kernel for this op", Severity.WRONG)
     if contents.misaligned:
         yield Finding("", "", f"the data of {listing(contents.misaligned)} is not aligned", Severity.UNSAFE)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nnexport import ops
+from nnexport import flatbuffer, ops
 from nnexport.graph import Constant, DType, Node, Quantization, Tensor
 from nnexport.runtime import Runner
 from nnexport.verification import verify
-from tests.flatbuffer.samples import packed, quantized_conv, scaled, schema, single, to_bytes, unpacked
+from tests.flatbuffer.samples import bare_run, packed, quantized_conv, scaled, schema, single, to_bytes, unpacked
 
 
 @pytest.mark.parametrize("target", ["litert", "micro"])
@@ -66,3 +66,23 @@ def test_micro_divides_int32():
     pytest.importorskip("tflite_micro")
     graph = single(ops.Div(), [Tensor("x", (2,), DType.INT32), Constant.of([3, 4])], Tensor("y", (2,), DType.INT32))
     assert Runner(graph, "micro").run([np.int32([7, 100])])[0].tolist() == [2, 25]
+
+
+def test_tensorflows_bidirectional_lstm_is_as_wrong_as_its_faults_say(corpus):
+    """The converter gives both directions the scale of their join, though neither last op can rescale to it."""
+    folder = corpus / "reach" / "lstm_stacked_bidirectional"
+    records = np.load(folder / "data.npz")["input_0"].reshape(-1, 1, 24, 3)[:20]
+    theirs, in_float = ((folder / f"tf_{name}.tflite").read_bytes() for name in ("int8", "float"))
+    faulty, graph = {fault.name for fault in verify(theirs).faults}, flatbuffer.read(theirs)
+    for node in [node for node in graph.nodes if node.name in faulty]:
+        copied, result = node.inputs[0 if isinstance(node.op, ops.ReverseV2) else -2], node.output
+        graph.rewire(node, outputs=[replace(result, name=f"{result.name}:copy", quantization=copied.quantization)])
+        graph.insert(Node(ops.Quantize(), [node.output], [result]))
+
+    def squared_error(data):
+        before, after = graph.inputs[0].quantization, graph.outputs[0].quantization
+        found = [after.dequantize(bare_run(data, before.quantize(x, DType.INT8))[0]) for x in records]
+        return np.square(np.subtract(found, [bare_run(in_float, x)[0] for x in records])).mean()
+
+    assert len(faulty) == 2 and verify(to_bytes(graph))
+    assert squared_error(theirs) > 2 * squared_error(to_bytes(graph))

@@ -103,11 +103,16 @@ def check_float_file(
 
 
 def _verdict_for_target(request: Request, runner: Runner | None) -> Verdict | None:
-    """A runner has verified its bytes by LiteRT's rules. Where those are the target's, that saves doing it again."""
+    """A runner has verified its bytes by LiteRT's rules. Where those are the target's, that saves doing it again.
+
+    An unchecked op may have had leeway there, which an export does not get.
+    """
+    if runner is None or runner.verdict.unchecked:
+        return None
     by_litert_rules = request.target is Target.LITERT and not (
         request.options.max_op_versions or request.options.oldest_runtime
     )
-    return runner.verdict if runner and runner.kernels != "micro" and by_litert_rules else None
+    return runner.verdict if runner.kernels != "micro" and by_litert_rules else None
 
 
 def _read_again(request: Request) -> Graph:

@@ -2,6 +2,7 @@
 
 from nnexport.errors import counted, listing, place, warn
 from nnexport.flatbuffer import Serialized
+from nnexport.formats.tflite import is_quantized
 from nnexport.graph import Graph
 from nnexport.pipeline.request import Request
 from nnexport.report.facts import Finding, Verification
@@ -11,15 +12,17 @@ from nnexport.verification import Verdict, verify
 def verify_for_target(request: Request, graph: Graph, file: Serialized, known: Verdict | None = None) -> Verification:
     """Raises `VerificationError` for any fault. `known` is a verdict already reached on these bytes by these rules."""
     if known is None:
-        known = verdict_for(request, file)
+        known = verdict_for(request, file, is_copied=request.recipe is None and is_quantized(graph))
     with place(request.source.name):
         known.require(graph)
     warn_unchecked(known)
     return findings(known)
 
 
-def verdict_for(request: Request, file: Serialized) -> Verdict:
-    return verify(file, None, request.target, request.options.max_op_versions, request.options.oldest_runtime)
+def verdict_for(request: Request, file: Serialized, is_copied: bool = False) -> Verdict:
+    """Only a source that was already quantized, and so `is_copied` as it is, is judged as another producer's file."""
+    options = request.options
+    return verify(file, None, request.target, options.max_op_versions, options.oldest_runtime, is_strict=not is_copied)
 
 
 def findings(verdict: Verdict) -> Verification:
