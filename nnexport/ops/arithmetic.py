@@ -128,13 +128,9 @@ class Div(Binary, Fusing, code="DIV", options="DivOptions"):
     """The quantized kernels stop at a divisor of zero, and are wrong for a dividend one step away from zero."""
 
     function = np.divide
-    kernels = Kernels(litert="f32 i32", micro="f32", ethos_u="")
+    kernels = Kernels(litert="f32 i32", micro="f32 i32", ethos_u="")
     reuses_memory = True
     newest_version = 2
-
-    def tolerates(self, node: Node, target: Target) -> bool:
-        is_whole = all(t.dtype is DType.INT32 and not t.quantization for t in (*node.inputs, node.output))
-        return is_whole and target is Target.MICRO
 
     def version(self, node: Node) -> int:
         return 2 if _broadcasts_many_axes(node) else 1

@@ -26,7 +26,7 @@ from nnexport.pipeline.recurrence import allowed_forms
 from nnexport.pipeline.request import Request
 from nnexport.pipeline.sizes.wishes import asks_for_sizes
 from nnexport.pipeline.speed import measure_speed
-from nnexport.pipeline.targeting import default_kernels, prepare_float, suggest_arena
+from nnexport.pipeline.targeting import default_kernels, narrow_for_micro, prepare_float, suggest_arena
 from nnexport.report.describe import describe
 from nnexport.report.facts import Facts, FileFacts, Method, Search, Trial
 
@@ -84,7 +84,7 @@ def run_export(request: Request, layers: Files) -> Built:
 def build_file(request: Request) -> Built:
     model = read_model(request)
     labels = stated_labels(request, model.module)
-    if model.module.others or any(isinstance(node.op, ops.Opaque) and node.op.custom for node in model.graph.nodes):
+    if model.module.others or any(isinstance(node.op, ops.Opaque) for node in model.graph.nodes):
         from nnexport.pipeline.parts.export import build_in_parts
 
         if whole := build_in_parts(request, model.module, model.files, build_file):
@@ -173,6 +173,9 @@ def read_model(request: Request) -> Lowered:
         require_data(request.options, request.recipe.scheme)
     if not request.recipe and not quantized:
         require_float_runs_on(request.target)
+    if request.target is Target.MICRO:
+        with place(source.name):
+            narrow_for_micro(graph)
     files, moved = source.files(loaded), source.moves_channels(loaded)
     module = loaded if isinstance(loaded, Module) else Module([graph])
     return Lowered(graph, module, files, quantized, moved, source.notes(loaded), source.oracle(loaded))

@@ -7,6 +7,7 @@ from nnexport.errors import NotSupportedError, VerificationError, listing, warn
 from nnexport.flatbuffer import Serialized
 from nnexport.graph import Graph, Target
 from nnexport.ops.releases import Release
+from nnexport.passes.legalizing.narrowing import narrow_integers, wide_nodes
 from nnexport.report.arena import cmsis_nn_bytes, estimate_arena
 from nnexport.report.facts import Arena
 from nnexport.runtime import Runner, micro_arena_bytes
@@ -32,6 +33,20 @@ def legalize_float(
     oldest_runtime: Release | None = None,
 ) -> None:
     passes.legalize(graph, target, lambda node: [node.dtype], max_op_versions, oldest_runtime=oldest_runtime)
+
+
+def narrow_for_micro(graph: Graph) -> None:
+    """Compute int64 values in int32, in place. A model that Micro runs as it is keeps its types."""
+    if not wide_nodes(graph):
+        return
+    try:
+        prepare_float(graph.copy(), Target.MICRO)
+    except NotSupportedError:
+        before = [*graph.inputs, *graph.outputs]
+        narrow_integers(graph)
+        ends = zip((*graph.input_names, *graph.output_names), before, (*graph.inputs, *graph.outputs))
+        if names := [f"'{name}'" for name, old, new in ends if old is not new]:
+            warn(f"Micro lacks the int64 kernels that the model needs, so int64 became int32 for {listing(names)}")
 
 
 def default_kernels(graph: Graph, target: Target) -> str:

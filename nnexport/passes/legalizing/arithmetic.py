@@ -174,6 +174,21 @@ def sqrt_by_rsqrt(build: Expander, node: Node, op: Op) -> Tensor:
     return build.mul(x, build.add(ops.Rsqrt(), build.add(ops.Maximum(), x, 1e-30)))
 
 
+@expands(ops.FloorDiv, ops.FloorMod)
+def floor_by_truncating(build: Expander, node: Node, op: Op) -> Tensor | None:
+    """FLOOR_DIV(a, b)  becomes  DIV(a, b), less 1 where that leaves a negative remainder; FLOOR_MOD is a - b * that.
+
+    Declines unless a is int32 and b a positive constant, as where a counter wraps round.
+    """
+    a, b = node.inputs
+    if node.dtype is not DType.INT32 or not (isinstance(b, Constant) and (b.data > 0).all()):
+        return None
+    truncated = build.add(ops.Div(), a, b)
+    overshoots = build.add(ops.Less(), a, build.add(ops.Mul(), truncated, b))
+    quotient = build.add(ops.Sub(), truncated, build.cast(overshoots, DType.INT32))
+    return quotient if isinstance(op, ops.FloorDiv) else build.add(ops.Sub(), a, build.add(ops.Mul(), quotient, b))
+
+
 EXPANSIONS = [
     negate,
     absolute,
@@ -182,6 +197,7 @@ EXPANSIONS = [
     square,
     divide,
     divide_piecewise,
+    floor_by_truncating,
     power_as_product,
     split_near_pole,
     as_piecewise_linear,

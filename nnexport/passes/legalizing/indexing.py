@@ -69,7 +69,10 @@ def one_hot_by_choice(build: Expander, node: Node, op: ops.OneHot) -> Tensor:
     axis = op.axis % node.output.rank
     column = build.reshape(positions, (prod(positions.shape[:axis]), 1, prod(positions.shape[axis:])))
     classes = np.arange(integer(depth), dtype=positions.dtype.numpy)[:, None]
-    return build.add(ops.SelectV2(), build.add(ops.Equal(), column, classes), *(build.reshape(x, ()) for x in values))
+    hits = build.add(ops.Equal(), column, classes)
+    if node.dtype is DType.BOOL and [x.data.item() for x in values if isinstance(x, Constant)] == [True, False]:
+        return hits  # TensorFlow's converter writes i == range(n) so, and Micro cannot choose among truth values
+    return build.add(ops.SelectV2(), hits, *(build.reshape(x, ()) for x in values))
 
 
 @expands(ops.ScatterND)

@@ -102,8 +102,7 @@ class Needs(NamedTuple):
             return "the NPU computes in integers only, so use -q int8 or -q int16"
         if self.target is Target.LITERT:
             return "change the layer"
-        pin = f" with --set '{node.label}: dtype=float32'" if dtype in QUANTIZED else ""
-        return f"change the layer, or use --target litert{pin}"
+        return "change the layer, or use --target litert"
 
 
 def refusal(faults: Mapping[Node, Fault]) -> NotSupportedError:
