@@ -6,7 +6,7 @@ from nnexport.flatbuffer.outlining import outlined
 from nnexport.flatbuffer.reader import Contents, Subgraph, read_contents
 from nnexport.flatbuffer.schema import builtin_codes
 from nnexport.flatbuffer.shapes import resolved, with_static_shapes
-from nnexport.flatbuffer.tensor_lists import write_rows_in_place
+from nnexport.flatbuffer.tensor_lists import gather_rows, write_rows_in_place
 from nnexport.flatbuffer.writer import Serialized, write
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Subgraph",
     "builtin_codes",
     "called_subgraphs",
+    "gather_rows",
     "inlined",
     "outlined",
     "read",

@@ -1,10 +1,11 @@
-"""Gives fixed sizes to the ops with which TensorFlow's converter collects a loop's results."""
+"""Gives fixed sizes to the ops with which TensorFlow's converter reads a loop's inputs and collects its results."""
 
 import numpy as np
 
 from nnexport import ops
+from nnexport.flatbuffer.options import described
 from nnexport.flatbuffer.reader import Subgraph
-from nnexport.graph import Constant, DType, Graph, Node, Tensor
+from nnexport.graph import Constant, DType, Emitter, Graph, Node, Tensor
 
 
 def write_rows_in_place(stored: Subgraph) -> None:
@@ -32,6 +33,38 @@ def write_rows_in_place(stored: Subgraph) -> None:
             continue
         for part in filter(None, slices):
             graph.remove(part)
+
+
+def gather_rows(stored: Subgraph) -> None:
+    """TensorFlow writes x[:, i] as a slice whose bounds are computed, which has no rule for its shape or its scales.
+
+    STRIDED_SLICE(x, (0, i, 0), ...)    becomes    GATHER(x, i), where a negative i counts from the end
+    """
+    graph = stored.graph
+    for node in graph.nodes:
+        if not (found := _picked_row(graph, node)) or found[0] in stored.open_axes.get(node.inputs[0], ()):
+            continue
+        (axis, index), x, emit = found, node.inputs[0], Emitter(graph, f"{node.name}:index", node.layers)
+        is_negative = emit.add(ops.Less(), index, 0)
+        wraps = emit.add(ops.Cast(in_data_type=DType.BOOL, out_data_type=DType.INT32), is_negative)
+        node.op = ops.Gather(axis=axis)
+        graph.rewire(node, inputs=[x, emit.add(ops.Add(), index, emit.add(ops.Mul(), wraps, x.shape[axis]))])
+    stored.versions.update({node: 1 for node in graph.nodes if node not in stored.versions})
+
+
+def _picked_row(graph: Graph, node: Node) -> tuple[int, Tensor] | None:
+    """The axis and the int32 scalar, if the node takes one computed position of one axis, and all of the others."""
+    if not (isinstance(node.op, ops.Opaque) and not node.op.custom and len(node.inputs) == 4):
+        return None
+    op, (_, begin, _, steps) = described(node.op.name, node.op.table, node.op.values), node.inputs
+    if not isinstance(op, ops.StridedSlice) or op.new_axis_mask or op.ellipsis_mask or not _holds(steps, 1):
+        return None
+    starts = _operands(graph, begin, "PACK", begin.size) or _operands(graph, begin, "RESHAPE", 2)[:1]
+    axis, others = op.shrink_axis_mask.bit_length() - 1, (2**begin.size - 1) ^ op.shrink_axis_mask
+    takes_others = op.begin_mask == op.end_mask == others and op.shrink_axis_mask.bit_count() == 1
+    if not (takes_others and axis < len(starts) == begin.size <= node.inputs[0].rank):
+        return None
+    return (axis, starts[axis]) if (starts[axis].shape, starts[axis].dtype) == ((), DType.INT32) else None
 
 
 def _is_empty_slice(stored: Subgraph, node: Node) -> bool:

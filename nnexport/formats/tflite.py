@@ -14,10 +14,10 @@ from nnexport.files import PathLike, reading
 from nnexport.flatbuffer.metadata.reading import read_descriptions
 from nnexport.formats.choosing import chosen
 from nnexport.formats.open_shapes import OpenShape, closed_shapes
-from nnexport.graph import Constant, DType, Graph, Module
+from nnexport.graph import Constant, DType, Graph, Module, Quantization, Tensor
+from nnexport.ops.opaque import DETECTION
 
 _MEMORY_PLAN = "OfflineMemoryAllocation"  # it goes by tensor numbers, which change when the file is written again
-_DETECTION = "TFLite_Detection_PostProcess"
 
 
 def load_tflite(
@@ -74,6 +74,7 @@ def _static_graph(
     stored.require_complete()
     if has_control(stored.graph):
         flatbuffer.write_rows_in_place(stored)
+    flatbuffer.gather_rows(stored)
     shapes = zip(stored.graph.inputs, closed_shapes(stated, input_shape, batch).values())
     graph = flatbuffer.with_static_shapes(stored, {old: shape for old, shape in shapes if shape != old.shape}).graph
     _shape_detections(graph)
@@ -82,7 +83,7 @@ def _static_graph(
         assigned = [node.output for node in graph.nodes if node.op.keeps_state]  # another signature may read these
         for node in set(graph.nodes) - graph.needed_for([*graph.outputs, *assigned]):
             graph.remove(node)
-    _widen_half_constants(graph)
+    _restate_constants(graph)
     for node in graph.nodes:
         if node.dtype is DType.FLOAT32 and isinstance(node.op, ops.Add | ops.Sub):
             node.op = node.op.replace(pot_scale_int16=False)  # idle in float, and harmful once quantized
@@ -106,7 +107,7 @@ def _shape_detections(graph: Graph) -> None:
     """The Object Detection API states no shapes for its boxes, classes, scores and count. Its options give them."""
     for node in graph.nodes:
         op = node.op
-        if isinstance(op, ops.Opaque) and op.code == _DETECTION and [t.shape for t in node.outputs] == [()] * 4:
+        if isinstance(op, ops.Opaque) and op.code == DETECTION and [t.shape for t in node.outputs] == [()] * 4:
             from flatbuffers import flexbuffers
 
             try:
@@ -136,8 +137,13 @@ def require_sound_shapes(graph: Graph) -> None:
     limits.PARAMETERS.check(sum(tensor.size for tensor in graph.tensors if isinstance(tensor, Constant)))
 
 
-def _widen_half_constants(graph: Graph) -> None:
+def _restate_constants(graph: Graph) -> None:
+    """Widens float16 ones, spells out ZEROS_LIKE, and mends the axis that old converters gave a bias's scales."""
     for node in graph.nodes:
         match node.op, node.inputs:
             case ops.Dequantize(), [Constant(dtype=DType.FLOAT16, data=data)]:
                 graph.substitute(node, [Constant.of(data.astype(np.float32))])
+            case ops.Opaque(name="ZEROS_LIKE", custom=False, open_axes=()), [Tensor(quantization=None) as x]:
+                graph.substitute(node, [Constant.of(np.zeros(x.shape, x.dtype.numpy))])
+            case ops.WeightedOp(), [*_, Constant(rank=1, quantization=Quantization() as scales) as bias] if scales.axis:
+                graph.set_input(node, len(node.inputs) - 1, replace(bias, quantization=replace(scales, axis=0)))

@@ -41,11 +41,22 @@ class Extremes(NamedTuple):
 
 
 def activations(graph: Graph) -> list[Tensor]:
-    """The float tensors whose values depend on the input, and so need a calibrated range."""
+    """The float tensors whose values depend on the input, and so need a calibrated range.
+
+    One whose size depends on the data needs none: only ops that stay in float can write or read it.
+    """
+    sizeless = {
+        tensor
+        for node in graph.nodes
+        if isinstance(node.op, ops.Opaque)
+        for tensor, axes in zip(node.outputs, node.op.open_axes)
+        if axes
+    }
     return [
         tensor
         for tensor in graph.tensors
-        if tensor.dtype is DType.FLOAT32 and not isinstance(tensor, Constant) and not tensor.is_variable
+        if tensor.dtype is DType.FLOAT32
+        and not (isinstance(tensor, Constant) or tensor.is_variable or tensor in sizeless)
     ]
 
 
