@@ -1,6 +1,6 @@
 """Records for a model's inputs, from any of the forms in which people keep them."""
 
-from nnexport.datasets.dataset import Dataset, open_dataset, require_table
+from nnexport.datasets.dataset import Dataset, derived_dataset, open_dataset, require_table
 from nnexport.datasets.golden import Golden, load_golden
 from nnexport.datasets.plausibility import check_plausible, check_values
 from nnexport.datasets.preprocess import PreprocessProps
@@ -13,6 +13,7 @@ __all__ = [
     "Records",
     "check_plausible",
     "check_values",
+    "derived_dataset",
     "load_golden",
     "open_dataset",
     "require_table",

@@ -1,7 +1,7 @@
 """A set of records that can be streamed again and again, split and sampled."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from nnexport.datasets.numpy_files import npy_source, npz_source
 from nnexport.datasets.objects import object_source
 from nnexport.datasets.preprocess import PreprocessProps, parse_preprocess
 from nnexport.datasets.record_files import KNOWN_SUFFIXES, is_list, list_source
-from nnexport.datasets.slots import Slots, input_slots
+from nnexport.datasets.slots import Slots, input_slots, unpacked
 from nnexport.datasets.source import Records, Source
 from nnexport.datasets.tables import is_table, table_source
 from nnexport.errors import DataError, FormatError, UsageError
@@ -176,6 +176,14 @@ def open_dataset(
     with reading(path := Path(data)):
         source = table_source(path, slots, label_column) if _names_a_table(path) else _path_source(path, slots, split)
         return _checked(source, graph, labels)
+
+
+def derived_dataset(data: Dataset, graph: Graph, stacks: Sequence[Array]) -> Dataset:
+    """Records for `graph` that were computed from `data`, one from each feed. Labels stay if a feed is one record."""
+    labels = [block.labels for block in data.blocks() if block.labels is not None] if data.batch == 1 else []
+    records = Records(tuple(stacks), np.concatenate(labels) if labels else None)
+    slots, integers = unpacked(input_slots(graph)), (False,) * len(stacks)
+    return Dataset(Source(slots, records.length, records.take, integers, class_names=data.class_names))
 
 
 def require_table(label_column: str | None, *data: Any) -> None:

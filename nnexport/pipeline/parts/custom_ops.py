@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from nnexport import ops
-from nnexport.analysis.regions import inner_tensors
+from nnexport.analysis.regions import has_control, inner_tensors
 from nnexport.analysis.subgraphs import subgraph
 from nnexport.errors import NotSupportedError
-from nnexport.graph import Constant, Graph, Node, Signature, Tensor
+from nnexport.graph import Constant, DType, Graph, Node, Signature, Tensor
 from nnexport.runtime import Runner
 
 
@@ -15,23 +15,30 @@ class Detached(NamedTuple):
 
         x -> A -> a -> CUSTOM -> c -> B -> y    leaves    x -> A -> a  and  c -> B -> y
 
-    Where the rest must be calibrated, B is set aside too, since no data says what c would hold.
+    Where the rest must be calibrated, B is set aside too, unless Micro can be run to see what c holds.
     """
 
     source: Graph
     aside: list[Node]
     rest: Graph  # with further inputs and outputs where it meets the others
 
+    @property
+    def fed(self) -> list[Tensor]:
+        """The inputs of the rest that the ops which were set aside compute."""
+        return [tensor for tensor in self.rest.inputs if tensor not in self.source.inputs]
+
     def rejoined(self, built: Graph) -> Graph:
         """`built` is what `rest` has become. The ops that were set aside still read the types that they did."""
         whole, source = built.copy(), self.source
         new = dict(zip([*self.rest.inputs, *self.rest.outputs], [*built.inputs, *built.outputs]))
-        read = dict(new)
-        for tensor in dict.fromkeys(tensor for node in self.aside for tensor in node.inputs):
+        read, fed = dict(new), self.fed
+        for tensor in dict.fromkeys(tensor for node in self.aside for tensor in (*node.inputs, *node.outputs)):
             if tensor in new and new[tensor].dtype is not tensor.dtype:
-                name = whole.unique_name(f"{tensor.name}:{tensor.dtype}")
-                widen = Node(ops.Dequantize(), [new[tensor]], [Tensor(name, tensor.shape)], (tensor.name,))
-                read[tensor] = whole.insert(widen).output
+                read[tensor] = real = Tensor(whole.unique_name(f"{tensor.name}:{tensor.dtype}"), tensor.shape)
+                if tensor in fed:
+                    whole.insert(Node(ops.Quantize(), [real], [new[tensor]], (tensor.name,)))
+                else:
+                    whole.insert(Node(ops.Dequantize(), [new[tensor]], [real], (tensor.name,)))
         for node in self.aside:
             inputs, outputs = ([read.get(t, t) for t in side] for side in (node.inputs, node.outputs))
             whole.insert(Node(node.op, inputs, outputs, node.layers))
@@ -53,15 +60,13 @@ def unrunnable_nodes(graph: Graph) -> list[Node]:
 
 
 def final_nodes(graph: Graph) -> list[Node]:
-    """The custom ops that no weighted op follows, such as the post-processing of a detector.
+    """The custom ops and non-maximum suppressions that no weighted op follows, as in a detector's post-processing.
 
     Its results are ranked and cut off, so a small error reorders them. What it reads is what shows the damage.
     """
-    return [
-        node
-        for node in _custom_nodes(graph)
-        if not any(isinstance(later.op, ops.WeightedOp) for later in _with_dependents(graph, [node]))
-    ]
+    selecting = [node for node in graph.nodes if isinstance(node.op, ops.Opaque) and node.op.selects_results]
+    candidates = [*_custom_nodes(graph), *(() if has_control(graph) else selecting)]
+    return [node for node in candidates if _is_final(graph, node)]
 
 
 def detach(graph: Graph, nodes: list[Node], with_dependents: bool) -> Detached:
@@ -70,11 +75,25 @@ def detach(graph: Graph, nodes: list[Node], with_dependents: bool) -> Detached:
     inside = inner_tensors(graph)
     if any(isinstance(node.op, ops.Marker) or node.output in inside for node in aside):
         aside = graph.nodes  # a loop or a variable cannot be cut in two
+    return _without(graph, aside, graph.inputs)
+
+
+def detach_inner(graph: Graph, nodes: list[Node]) -> Detached:
+    """Keeps in the rest what lies between `nodes` and later weighted ops, from where its values are real numbers."""
+    aside = {*nodes, *_with_dependents(graph, [node for node in nodes if _is_final(graph, node)])}
+    for node in graph.nodes:
+        if any(graph.producer(tensor) in aside and tensor.dtype is not DType.FLOAT32 for tensor in node.inputs):
+            aside.add(node)
+    inputs = [tensor for tensor in graph.inputs if not aside.issuperset(graph.readers(tensor))]
+    return _without(graph, [node for node in graph.nodes if node in aside], inputs)
+
+
+def _without(graph: Graph, aside: list[Node], own_inputs: list[Tensor]) -> Detached:
     rest = graph.copy()
     for original, node in zip(graph.nodes, rest.nodes):
         if original in aside:
             rest.remove(node)
-    rest.inputs += [tensor for node in aside for tensor in node.outputs if rest.readers(tensor)]
+    rest.inputs = own_inputs + [tensor for node in aside for tensor in node.outputs if rest.readers(tensor)]
     wanted = dict.fromkeys([*graph.outputs, *(tensor for node in aside for tensor in node.inputs)])
     rest.outputs = [tensor for tensor in wanted if rest.producer(tensor)]
     names = dict(zip([*graph.inputs, *graph.outputs], [*graph.input_names, *graph.output_names]))
@@ -85,6 +104,10 @@ def detach(graph: Graph, nodes: list[Node], with_dependents: bool) -> Detached:
 
 def _custom_nodes(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if isinstance(node.op, ops.Opaque) and node.op.custom]
+
+
+def _is_final(graph: Graph, node: Node) -> bool:
+    return not any(isinstance(later.op, ops.WeightedOp) for later in _with_dependents(graph, [node]))
 
 
 def _with_dependents(graph: Graph, nodes: list[Node]) -> list[Node]:

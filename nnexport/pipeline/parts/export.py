@@ -15,6 +15,7 @@ from nnexport.pipeline.metadata.describing import describe_for_apps
 from nnexport.pipeline.metadata.inputs import for_pixels
 from nnexport.pipeline.outputs import prepare_outputs
 from nnexport.pipeline.parts import custom_ops, signatures
+from nnexport.pipeline.parts.micro_ops import Bridge
 from nnexport.pipeline.request import Request
 from nnexport.pipeline.sources import Source
 from nnexport.report.facts import Check, Facts
@@ -95,24 +96,27 @@ def _build_group(request: Request, group: list[Graph], build: Build) -> "Built":
         in_float = build(_on(with_options(request._replace(recipe=None, target=Target.LITERT), dump=None), group[0]))
         golden = tuple(check for check in in_float.facts.checks if check.name == "golden")
         request = with_options(request, golden=None)
-    built = _build_around(request, graph, custom, build) if custom else build(_on(request, graph))
+    built = _build_around(request, graph, custom, bool(unrunnable), build) if custom else build(_on(request, graph))
     return built._replace(facts=with_checks(built.facts, *golden))
 
 
-def _build_around(request: Request, graph: Graph, custom: list[Node], build: Build) -> "Built":
+def _build_around(request: Request, graph: Graph, custom: list[Node], is_unrunnable: bool, build: Build) -> "Built":
     from nnexport.pipeline.stages import Built
 
     calibrates = bool(request.recipe and request.recipe.scheme.needs_data)
-    detached = custom_ops.detach(graph, custom, with_dependents=calibrates)
+    bridge = Bridge.across(graph, custom) if calibrates and request.options.data is not None else None
+    detached = bridge.detached if bridge else custom_ops.detach(graph, custom, calibrates or not is_unrunnable)
     reads_input = any(tensor in graph.inputs for node in detached.aside for tensor in node.inputs)
-    if request.takes_pixels and (reads_input or len(detached.rest.inputs) > len(graph.inputs)):
+    if request.takes_pixels and (reads_input or detached.fed):
         raise NotSupportedError("input=pixels works only if the custom ops come last", fix="use input=float32")
     codes, later = listing(dict.fromkeys(node.op.code for node in custom)), len(detached.aside) - len(custom)
-    what = f"the custom op {codes}" + (f" and {counted(later, 'op')} that cannot run without it" if later else "")
-    if len(detached.rest.inputs) > len(graph.inputs) and (request.options.data, request.options.eval_data) != (
-        None,
-        None,
-    ):
+    kind = "custom op" if any(isinstance(node.op, ops.Opaque) and node.op.custom for node in custom) else "op"
+    what = f"the {kind} {codes}" + (f" and {counted(later, 'op')} that cannot run without it" if later else "")
+    if bridge:
+        data = open_data(request.options, graph, channels_moved=False)
+        records, held_out = (given and bridge.records(given) for given in (data.records, data.eval_records))
+        request = with_options(request, data=records, eval_data=held_out, preprocess=None, label_column=None)
+    elif detached.fed and any(map(request.options.is_set, ("data", "eval_data"))):
         warn(f"the data is not used, since {codes} cannot be run on it")
         request = with_options(request, data=None, eval_data=None, preprocess=None)
     if detached.rest.outputs:
@@ -126,7 +130,9 @@ def _build_around(request: Request, graph: Graph, custom: list[Node], build: Bui
         raise NotSupportedError(f"nothing can be quantized apart from {what}", fix="export it in float")
     else:
         built = Built(graph, flatbuffer.write(graph), Facts("export", target=str(request.target), scheme="float32"))
-    if request.recipe:
+    if bridge:
+        warn(f"{codes} stays as it is; what follows it is calibrated and judged on the float model's values there")
+    elif request.recipe:
         weighted = [node.label for node in detached.aside if isinstance(node.op, ops.WeightedOp)]
         cause = f". So does {listing(weighted)} after it, which only float16 and dynamic can shrink" if weighted else ""
         warn(f"accuracy is judged on what {codes} reads, and the op stays in float32{cause}")
