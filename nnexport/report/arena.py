@@ -20,9 +20,12 @@ _OP = 200  # its record, its options and what its kernel keeps; the ops below we
 _BY_OP = {
     code: size
     for size, codes in {
+        76: "READ_VARIABLE ASSIGN_VARIABLE VAR_HANDLE",
         80: "MAXIMUM MINIMUM SLICE SPLIT SPLIT_V PACK UNPACK TRANSPOSE CAST SELECT_V2 TANH LOGISTIC WHILE CALL_ONCE",
-        112: "RESHAPE GATHER LESS NOT_EQUAL DIV READ_VARIABLE ASSIGN_VARIABLE VAR_HANDLE",
+        96: "GATHER LESS NOT_EQUAL",
+        112: "RESHAPE DIV",
         144: "ADD SUB MUL SUM MEAN REDUCE_MAX PAD QUANTIZE DEQUANTIZE",
+        160: "CONCATENATION",
         256: "BATCH_MATMUL TRANSPOSE_CONV",
         336: "ELU",
     }.items()
@@ -31,7 +34,16 @@ _BY_OP = {
 _VARIABLE = 48
 # Bytes that it borrows while it plans, where the activations will later be.
 _PLANNED_TENSOR = 32
-_PLANNED_BUFFER = 48  # on top of that, for a tensor that needs room
+_PLANNED_BUFFER = 40  # on top of that, for a tensor that needs room
+_PLANNED_SCRATCH = 96  # for each scratch buffer that a kernel asks for, however small
+_SCRATCH_BUFFERS = {
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": 4,
+    "MEAN": 3,
+    "SUM": 3,
+    "REDUCE_MAX": 2,
+    "REDUCE_MIN": 2,
+    "MIRROR_PAD": 2,
+}
 _PREPARING = 600
 _PREPARED_TENSOR = 88  # a view of one of an op's tensors
 _PREPARED_CHANNEL = 12  # each view of the weights or the bias copies their zero points
@@ -49,6 +61,7 @@ def estimate_arena(graph: Graph) -> Arena:
     kept += sum(_aligned(tensor.nbytes) for tensor in graph.tensors if tensor.is_variable)
     buffers, _ = _buffers(subgraphs, _reference_scratch)
     planning = _PLANNED_TENSOR * tensors + _PLANNED_BUFFER * len(buffers) + _PREPARING // 4
+    planning += _PLANNED_SCRATCH * sum(_SCRATCH_BUFFERS.get(n.op.code, n.op.micro_scratch(n) > 0) for n in nodes)
     total = kept + max(_planned_bytes(buffers), planning, *map(_preparing, nodes))
     total += total // 32  # a margin for other versions of the kernels
     return Arena(_aligned(total), measured=False, cmsis_nn_bytes=cmsis_nn_bytes(graph))

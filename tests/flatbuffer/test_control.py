@@ -101,7 +101,7 @@ def test_they_are_integer_throughout_and_run_on_micro(function, in_numpy, scheme
     for _ in range(2):
         assert decibels(in_numpy(RECORDS[:12]), runner.run_many([RECORDS[:12, None]])[0][:, 0]) > 25
         runner.reset()
-    assert 1 <= estimate_arena(runner.graph).bytes / micro_arena_bytes(data) < 1.35
+    assert 1 <= estimate_arena(runner.graph).bytes / micro_arena_bytes(data) < 1.2
 
 
 def test_ranges_cover_every_iteration():

@@ -3,11 +3,13 @@
 The conformance tests do the same for its kernels and scales, and the verifier's tests for its versions.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from nnexport import flatbuffer, ops
-from nnexport.graph import Constant, DType, Op, Target, Unquantized
+from nnexport.graph import Constant, DType, Node, Op, Target, Unquantized
 from nnexport.quantization.tuning.gradients import backward_of
 from nnexport.report.arena import estimate_arena
 from tests.ops.cases import CASES, Input, case, conv, transposed
@@ -92,6 +94,16 @@ HUNGRY = [
 ]
 
 
+def repeated(graph):
+    """With 30 more copies of its op, so that the bytes which Micro needs for each outweigh the estimate's margin."""
+    [node], longer = graph.nodes, graph.copy()
+    for _ in range(30):
+        longer.insert(
+            Node(node.op, list(node.inputs), [replace(t, name=longer.unique_name("y")) for t in node.outputs])
+        )
+    return longer
+
+
 @pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.INT8, DType.INT16], ids=str)
 def test_each_op_fits_the_arena_that_its_description_gives(dtype):
     runtime = pytest.importorskip("tflite_micro").runtime
@@ -101,9 +113,12 @@ def test_each_op_fits_the_arena_that_its_description_gives(dtype):
         has_type = dtype is DType.FLOAT32 or not isinstance(one.op.quantization, Unquantized)
         if has_type and not one.op.unsupported(trial.node, Target.MICRO, dtype):
             graph, _ = side_by_side([typed(*trial, results, dtype)])
-            try:
-                runtime.Interpreter.from_bytes(
-                    flatbuffer.write(graph).to_bytes(), arena_size=estimate_arena(graph).bytes
-                )
-            except RuntimeError:
-                pytest.fail(f"state `micro_scratch` or `micro_persistent` for {one}")
+            for form in (graph, repeated(graph)):
+                try:
+                    runtime.Interpreter.from_bytes(
+                        flatbuffer.write(form).to_bytes(), arena_size=estimate_arena(form).bytes
+                    )
+                except RuntimeError:
+                    pytest.fail(
+                        f"state `micro_scratch` or `micro_persistent` for {one}, or count it in report/arena.py"
+                    )

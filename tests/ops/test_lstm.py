@@ -189,11 +189,12 @@ def test_scales_that_the_kernel_would_misread_are_faults(position, parameters, w
     assert words in verify(flatbuffer.write(graph)).faults[0].message
 
 
-def test_the_estimated_arena_holds():
+@pytest.mark.parametrize("widths", [(40, 3), (3,) * 8], ids=["activations", "planning"])
+def test_the_estimated_arena_holds(widths):
     pytest.importorskip("tflite_micro")
     model = as_layer()
-    for units in (40, 3):
+    for units in widths:
         model.add("lstm", unit=units, return_sequences=True, bidirectional=True)
     model.randomize_weights()
-    data = exported(model, "int8 | effort=fast")
+    data = exported(model, "int8 | effort=fast", check=False)  # so many random layers leave no signal
     assert 1 <= estimate_arena(flatbuffer.read(data)).bytes / micro_arena_bytes(data) < 1.2
