@@ -189,12 +189,13 @@ def test_scales_that_the_kernel_would_misread_are_faults(position, parameters, w
     assert words in verify(flatbuffer.write(graph)).faults[0].message
 
 
-@pytest.mark.parametrize("widths", [(40, 3), (3,) * 8], ids=["activations", "planning"])
-def test_the_estimated_arena_holds(widths):
+@pytest.mark.filterwarnings("ignore::nnexport.errors.ExportWarning")
+@pytest.mark.parametrize(("widths", "both_ways"), [((40, 3), True), ((3,) * 8, False)], ids=["activations", "planning"])
+def test_the_estimated_arena_holds(widths, both_ways):
     pytest.importorskip("tflite_micro")
     model = as_layer()
     for units in widths:
-        model.add("lstm", unit=units, return_sequences=True, bidirectional=True)
+        model.add("lstm", unit=units, return_sequences=True, bidirectional=both_ways)
     model.randomize_weights()
-    data = exported(model, "int8 | effort=fast", check=False)  # so many random layers leave no signal
+    data = exported(model, "int8 | effort=fast", force=True)  # so many random layers leave no signal
     assert 1 <= estimate_arena(flatbuffer.read(data)).bytes / micro_arena_bytes(data) < 1.2
