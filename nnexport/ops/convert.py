@@ -98,6 +98,8 @@ class Cast(Op, code="CAST", options="CastOptions"):
         return [inputs[0].astype(self.out_data_type.numpy)]
 
     def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
+        if target is Target.MICRO and not self.kernels.has(target, self.out_data_type):
+            return f"a result of type {self.out_data_type}"
         return "real values" if dtype in QUANTIZED and node.inputs[0].dtype is DType.FLOAT32 else None
 
     def only_reshapes(self, node: Node) -> bool:

@@ -33,6 +33,12 @@ def legalized(graph, target=Target.LITERT, dtype=DType.INT8, **options):
         (case(ops.ArgMax(), Input(), 3), Target.ETHOS_U, DType.INT16, "use --set 'layer: dtype=int8'"),
         (case(ops.Tanh(), Input()), Target.ETHOS_U, DType.FLOAT32, "use -q int8 or -q int16"),
         (case(ops.Pow(), Input(), Input()), Target.MICRO, DType.FLOAT32, "or use --target litert$"),
+        (
+            case(ops.Cast(in_data_type=DType.FLOAT32, out_data_type=DType.UINT8), Input()),
+            Target.MICRO,
+            DType.FLOAT32,
+            "a result of type uint8; .*--target litert$",
+        ),
     ],
 )
 def test_a_refusal_names_the_layer_the_reason_and_the_remedy(one, target, dtype, message):
