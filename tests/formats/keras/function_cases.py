@@ -198,6 +198,26 @@ OF_TENSORFLOW = _calls(
     },
 )
 
+# Only a trace of the code reads these. Each works on a single record.
+OF_A_GRAPH = _calls(
+    """
+    x[:, i[0, 0, 0] % 4], m[..., None, i[0, 1, 0] % 6 - 6, :], x[0, i[0, 0, 1] % 4, i[0, 0, 2] % 6][None],
+    nn.convolution(x, w(2, 6, 3), padding="SAME", dilations=2), nn.convolution(m, w(2, 2, 3, 2), dilations=(3, 2)),
+    space_to_batch(m, [2, 3], [[1, 1], [0, 3]])[None], linalg.diag_part(x, k=1), linalg.diag(x, padding_value=2),
+    linalg.set_diag(x, y[..., 0]), linalg.set_diag(m, m[..., 0, ::-1]), nn.lrn(m, 1, 2.0, 0.3, 0.75),
+    x * fill((4, 1), y[0, 0, 0]), math.unsorted_segment_mean(x, i[..., 0] % 3, 3)[None],
+    math.unsorted_segment_max(x[0], [1, 0, 1, 0], 2)[None], scatter_nd(i[0, :, :2] % 3, x[0], (3, 3, 6))[None],
+    tensor_scatter_nd_update(x, [[0, 1], [0, 3]], y[0, :2]), tensor_scatter_nd_add(x[0], i[0, :, :1] % 4, y[0])[None],
+    raw_ops.Bucketize(input=x, boundaries=[-1.0, 0.5]), linalg.cross(m, m[:, ::-1]), linalg.inv(x[..., :4]),
+    linalg.solve(x[..., :4], y), linalg.det(x[..., :4]), linalg.cholesky(matmul(x, x, False, True)),
+    compat.v1.image.resize(m, (7, 4)), compat.v1.image.resize(m, (7, 4), align_corners=True),
+    compat.v1.image.resize(m, (6, 4), "nearest"), compat.v1.image.resize(m, (7, 4), "nearest", True),
+    signal.mfccs_from_log_mel_spectrograms(x), signal.idct(x, norm="ortho"),
+    signal.inverse_stft(signal.stft(x, 4, 2) * cast(y[..., :2, None], complex64), 4, 2),
+    math.imag(exp(math.conj(complex(x, y))) / complex(p, u) + complex(y, x) - complex(u, p)),
+    """
+)
+
 # They make a constant or ask about a shape, so Keras has computed them before a model is saved.
 WITHOUT_TENSORS = """arange bartlett blackman convert_to_numpy custom_gradient dtype empty eye full grad hamming hanning
     identity is_tensor kaiser ndim ones shape size tri vectorize zeros"""

@@ -17,7 +17,13 @@ from nnexport.formats.keras import tracing
 from nnexport.formats.keras.converters.operations import keras_operation
 from nnexport.formats.keras.tracing.symbolic import trace_symbols
 from nnexport.runtime import Runner
-from tests.formats.keras.function_cases import ACROSS_THE_BATCH, OF_TENSORFLOW, WITHIN_RECORDS, WITHOUT_TENSORS
+from tests.formats.keras.function_cases import (
+    ACROSS_THE_BATCH,
+    OF_A_GRAPH,
+    OF_TENSORFLOW,
+    WITHIN_RECORDS,
+    WITHOUT_TENSORS,
+)
 from tests.formats.keras.helpers import assert_matches, build, run, save
 
 PUBLIC = {name: getattr(module, name) for module in (ops, ops.image) for name in dir(module) if name[0] != "_"}
@@ -106,6 +112,20 @@ def test_functions_of_tensorflow(calls, is_traced, tmp_path):
     )
     data = nnexport.export(model if is_traced else save(model, tmp_path, ".h5"), batch=2, check=False).data
     assert_equal(run(data, list(inputs.values())), function(map(tf.constant, inputs.values())))
+
+
+@pytest.mark.parametrize("calls", OF_A_GRAPH, ids=first_word)
+def test_ops_of_a_tensorflow_graph(calls):
+    def function(tensors):
+        return evaluate(calls, dict(zip(inputs, tensors)), vars(tf))
+
+    inputs = inputs_of(calls)
+    tensors = [tf_keras.Input(x.shape[1:], 1, dtype=str(x.dtype)) for x in inputs.values()]
+    data = nnexport.export(
+        tf_keras.Model(tensors, tf_keras.layers.Lambda(function)(tensors)), batch=2, check=False
+    ).data
+    expected = [function([tf.constant(x[[record]]) for x in inputs.values()]) for record in range(2)]
+    assert_equal(run(data, list(inputs.values())), map(np.concatenate, zip(*expected)))
 
 
 @cache

@@ -37,7 +37,7 @@ def find_operation(layer: Spec) -> Converter | None:
         name = next((name.removeprefix(package) for package in _PACKAGES if name.startswith(package)), name)
         found = _find(f"tf.{name}", ("tensorflow", "complex_numbers"))
     else:
-        found = _find(layer.kind, ("graph_ops", "complex_numbers") if layer.kind.startswith("raw.") else _OF_KERAS)
+        found = named_operation(layer.kind)
     return found and Converter(found.convert)
 
 
@@ -46,6 +46,11 @@ def _find(name: str, modules: tuple[str, ...]) -> Operation | None:
         if spelling(name) not in OPERATIONS:
             import_module(f"{__name__}.{module}")
     return OPERATIONS.get(spelling(name))
+
+
+def named_operation(name: str) -> Operation | None:
+    """One of Keras, or with `raw.` before its name, of a TensorFlow graph."""
+    return _find(name, ("graph_ops", "complex_numbers") if name.startswith("raw.") else _OF_KERAS)
 
 
 def keras_operation(name: str) -> Operation | None:

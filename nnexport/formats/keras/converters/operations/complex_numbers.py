@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnexport.formats.keras import symbols
-from nnexport.formats.keras.converters.operations import keras_operation, signals
+from nnexport.formats.keras.converters.operations import named_operation, signals
 from nnexport.formats.keras.converters.operations.elementwise import exp, sqrt
 from nnexport.formats.keras.converters.operations.table import COMPLEX, Restricted, register, register_all, require
 from nnexport.formats.keras.network import mapped
@@ -16,6 +16,7 @@ from nnexport.formats.keras.symbols import Symbol, function
 Parts = tuple[Symbol, Symbol]
 
 _MOVING_OR_ADDING = "copy negative reshape transpose swapaxes moveaxis expand_dims squeeze get_item sum mean"
+_OF_A_GRAPH = "raw.identity raw.reshape raw.transpose raw.expand_dims raw.squeeze raw.strided_slice raw.pad"
 
 
 def joined(real: Any, imaginary: Any) -> Restricted:
@@ -54,7 +55,7 @@ def _cast(x: Any, dtype: str) -> Restricted:
 
 
 def _on_each_part(name: str) -> Callable[..., Restricted]:
-    operation = keras_operation(name)
+    operation = named_operation(name)
     assert operation
 
     @wraps(operation.function)
@@ -73,6 +74,10 @@ def _stft(
     x = symbols.pad(x, [*[(0, 0)] * (x.rank - 1), (0, spare * pad_end)])
     frames = signals.extract_sequences(x, frame_length, frame_step) * signals.window_of("hann", frame_length)
     return joined(*signals.rfft(frames, fft_length or 1 << (frame_length - 1).bit_length()))
+
+
+def _inverse(x: Any, fft_length: list[int]) -> Symbol:
+    return signals.irfft(list(_parts(x)), *fft_length)
 
 
 def _of_one(compute: Callable[[Symbol, Symbol], Any]) -> Callable[..., Any]:
@@ -99,6 +104,8 @@ register_all(
         "view_as_real": lambda x: joined(x, 0).symbol,
         "tf.dtypes.complex raw.complex": lambda real, imag: joined(real, imag),
         "raw.rfft": lambda x, fft_length: joined(*signals.rfft(x, *fft_length)),
+        "raw.irfft": _inverse,
+        "raw.conj": lambda x: x,
         "tf.signal.stft": _stft,
         **{f"tf.{name} raw.{name}": _of_one(compute) for name, compute in _TO_REAL.items()},
         "raw.complex_abs": _of_one(_magnitude),
@@ -108,16 +115,18 @@ register_all(
     {
         "view_as_real": lambda x: x.symbol,
         "cast": _cast,
+        "raw.cast": lambda x, DstT: _cast(x, DstT),
+        "raw.irfft": _inverse,
         **{f"{name} tf.{name} raw.{name}": _of_one(compute) for name, compute in _TO_REAL.items()},
         "abs absolute tf.abs raw.complex_abs": _of_one(_magnitude),
-        "conjugate": _of_one(lambda a, b: joined(a, b * -1)),
-        "exp": _of_one(lambda a, b: polar(exp(a), b)),
-        "add": _of_two(lambda z, w: joined(z[0] + w[0], z[1] + w[1])),
-        "subtract": _of_two(lambda z, w: joined(z[0] - w[0], z[1] - w[1])),
+        "conjugate raw.conj": _of_one(lambda a, b: joined(a, b * -1)),
+        "exp raw.exp": _of_one(lambda a, b: polar(exp(a), b)),
+        "add raw.add_v2": _of_two(lambda z, w: joined(z[0] + w[0], z[1] + w[1])),
+        "subtract raw.sub": _of_two(lambda z, w: joined(z[0] - w[0], z[1] - w[1])),
         "multiply raw.mul": _of_two(_product),
-        "divide true_divide": _of_two(_quotient),
+        "divide true_divide raw.real_div": _of_two(_quotient),
     },
     COMPLEX.prefix,
 )
-for _name in _MOVING_OR_ADDING.split():
+for _name in f"{_MOVING_OR_ADDING} {_OF_A_GRAPH}".split():
     register(_name, _on_each_part(_name), COMPLEX.prefix)

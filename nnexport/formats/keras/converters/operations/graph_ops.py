@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from nnexport.formats.keras import symbols
-from nnexport.formats.keras.converters.operations import images, networks, reductions, resizing, shapes, tensorflow
-from nnexport.formats.keras.converters.operations.table import register_all, require, typed
+from nnexport.formats.keras.converters.operations import (
+    images,
+    indexing,
+    networks,
+    reductions,
+    resizing,
+    shapes,
+    tensorflow,
+)
+from nnexport.formats.keras.converters.operations.table import Restricted, register_all, require, typed
 from nnexport.formats.keras.settings import unsupported
 from nnexport.formats.keras.symbols import Symbol, function, where
 from nnexport.layers.fake_quant import FakeQuant
@@ -18,27 +26,25 @@ from nnexport.ops.fake_quant import fake_quantize
 _ALIKE = """
     sub=subtract mul=multiply neg=negative inv=reciprocal rint=round div_no_nan=divide_no_nan select_v2=where
     snapshot=copy broadcast_to expand_dims reverse_v2=flip roll bitwise_and bitwise_or bitwise_xor invert=bitwise_not
-    left_shift right_shift truncate_mod=fmod rgb_to_hsv hsv_to_rgb
+    left_shift right_shift truncate_mod=fmod rgb_to_hsv hsv_to_rgb cross matrix_inverse=inv matrix_solve=solve
+    matrix_determinant=det cholesky
 """
 
 
 def _strided_slice(x: Symbol, begin: Any, end: Any, strides: Any, **masks: int) -> Symbol:
     key: list[Any] = []
-    for place, (start, stop, step) in enumerate(
-        zip(*(np.asarray(bounds).tolist() for bounds in (begin, end, strides)))
-    ):
+    steps = np.asarray(strides).tolist()
+    starts, stops = (one if isinstance(one, Symbol) else np.asarray(one).tolist() for one in (begin, end))
+    for place, step in enumerate(steps):
         flags = {name.removesuffix("_mask") for name, mask in masks.items() if mask >> place & 1}
         if "ellipsis" in flags or "new_axis" in flags:
             key.append(... if "ellipsis" in flags else None)
         elif "shrink_axis" in flags:
-            key.append(start)
+            key.append(starts[place])
         else:
-            key.append(
-                slice(
-                    None if "begin" in flags else start, None if "end" in flags else stop, None if step == 1 else step
-                )
-            )
-    return symbols.index(x, key)
+            start, stop = None if "begin" in flags else starts[place], None if "end" in flags else stops[place]
+            key.append(slice(start, stop, None if step == 1 else step))
+    return indexing.indexed(x, key)
 
 
 def _spatial(data_format: str, *lists: list[int]) -> list[Any]:
@@ -93,8 +99,9 @@ def _pool(kind: str, x: Symbol, ksize: list[int], strides: list[int], padding: s
     return networks.pool(kind, x, size, stride, padding, layout)
 
 
-def _resize(method: str, x: Symbol, size: list[int], half_pixel_centers: bool) -> Symbol:
-    require("half_pixel_centers", half_pixel_centers, True)
+def _resize(method: str, x: Symbol, size: list[int], half_pixel_centers: bool, align_corners: bool = False) -> Symbol:
+    if not half_pixel_centers:
+        return resizing.resized_from_corner(x, size, method, align_corners)
     y = resizing.resized(x.float(), size, method)
     return y.astype(x.dtype) if method == "nearest" else y
 
@@ -138,6 +145,69 @@ def _band(x: Symbol, below: int, above: int) -> Symbol:
     return where(((below < 0) | (gaps <= below)) & ((above < 0) | (-gaps <= above)), x, 0)
 
 
+def _to_batch(x: Symbol, blocks: Any, paddings: Any) -> Symbol:
+    """TensorFlow puts this before a dilated convolution, and `_from_batch` after it."""
+    x = symbols.pad(x, [(0, 0), *paddings, *[(0, 0)] * (x.rank - 1 - len(blocks))])
+    for axis, block in reversed(list(enumerate(blocks, start=1))):
+        rest = (*x.shape[1:axis], x.shape[axis] // block, *x.shape[axis + 1 :])
+        x = x.reshape(*x.shape[:axis], -1, block, *x.shape[axis + 1 :])
+        x = symbols.moveaxis(x, axis + 1, 0).reshape(-1, *rest)
+    return x
+
+
+def _from_batch(x: Symbol, blocks: Any, crops: Any) -> Symbol:
+    for axis, (block, (before, after)) in enumerate(zip(blocks, crops), start=1):
+        rest = (*x.shape[1:axis], x.shape[axis] * block, *x.shape[axis + 1 :])
+        x = symbols.moveaxis(x.reshape(block, -1, *x.shape[1:]), 0, axis + 1).reshape(-1, *rest)
+        x = symbols.index(x, [*[slice(None)] * axis, slice(before, x.shape[axis] - after)])
+    return x
+
+
+def _diagonal_part(x: Symbol, k: Any, padding: Any, align: str) -> Symbol:
+    require("k", np.asarray(k).tolist(), int(np.max(k)))  # one diagonal, and no band
+    return indexing.diagonal(x, int(k), -2, -1)
+
+
+def _with_diagonal(x: Symbol, y: Symbol, k: Any, align: str) -> Symbol:
+    require("k", np.asarray(k).tolist(), 0)
+    rows, columns = x.shape[-2:]
+    return where(np.eye(rows, columns, dtype=bool), y.expanded(-1 if rows <= columns else -2), x)
+
+
+def _diagonal_matrix(x: Symbol, k: Any, rows: Any, columns: Any, padding: Any, align: str) -> Symbol:
+    for key, size in (("num_rows", rows), ("num_cols", columns)):
+        require(key, int(size), -1, x.shape[-1])
+    return _with_diagonal(Symbol.of(np.full(x.shape[-1:] * 2, padding)), x, k, align).astype(x.dtype)
+
+
+def _local_response(x: Symbol, depth_radius: int, bias: float, alpha: float, beta: float) -> Symbol:
+    is_near = abs(np.subtract.outer(*[range(x.shape[-1])] * 2)) <= depth_radius
+    return x * (symbols.matmul(x * x, is_near * alpha) + bias) ** -beta
+
+
+def _segments(kind: str, x: Symbol, y: Symbol, count: int) -> Symbol:
+    """The segments' numbers may have several axes."""
+    z: Symbol = tensorflow.of_keras(f"segment_{kind}")(x.reshape(y.size, *x.shape[y.rank :]), y.flat(), int(count))
+    return z
+
+
+def _scatter(reduction: str | None, x: Symbol, indices: Any, updates: Any, bad_indices_policy: str = "") -> Symbol:
+    require("bad_indices_policy", bad_indices_policy or "DEFAULT", "DEFAULT", "ERROR")
+    return indexing.scatter_update(x, indices, updates, reduction)
+
+
+def _scatter_nd(indices: Any, y: Symbol, shape: Any, bad_indices_policy: str = "") -> Symbol:
+    return _scatter("add", Symbol.of(np.zeros(shape)).astype(y.dtype), indices, y, bad_indices_policy)
+
+
+def _cast(x: Symbol, DstT: str) -> Symbol | Restricted:
+    if not DstT.startswith("complex"):
+        return typed(x, DstT)
+    from nnexport.formats.keras.converters.operations.complex_numbers import joined  # which builds on this module
+
+    return joined(x, 0)
+
+
 def _select(condition: Any, x: Symbol, y: Symbol) -> Symbol:
     """A condition of one axis picks whole rows."""
     flags = Symbol.of(condition)
@@ -169,7 +239,7 @@ def _fake_quant(x: Any, min: Any, max: Any, num_bits: int, narrow_range: bool) -
 _OPS: dict[str, Callable[..., Any]] = {
     **{kind: partial(_reduce, kind) for kind in ("mean", "sum", "prod", "max", "min", "any", "all")},
     **{name: partial(_compare, name) for name in ("equal", "not_equal")},
-    "cast": lambda x, DstT: typed(x, DstT),
+    "cast": _cast,
     "add_n": lambda *terms: reduce(partial(function, "add"), terms),
     "ensure_shape check_numerics": lambda x, shape=None, message=None: x,
     "identity_n": lambda *tensors: list(map(Symbol.of, tensors)),
@@ -188,7 +258,19 @@ _OPS: dict[str, Callable[..., Any]] = {
     "gather_nd": _gather_nd,
     "one_hot": tensorflow.one_hot,
     "top_k_v2": lambda x, k, sorted, index_type: [(pair := symbols.top_k(x, k))[0], typed(pair[1], index_type)],
+    "fill": lambda shape, x, index_type: symbols.broadcast_to(x, list(shape)),
+    "bucketize": lambda x, boundaries: indexing.digitize(x, boundaries),
+    "scatter_nd": _scatter_nd,
+    "tensor_scatter_update": partial(_scatter, None),
+    **{f"tensor_scatter_{kind}": partial(_scatter, kind) for kind in ("add", "max", "min")},
+    **{f"unsorted_segment_{kind}": partial(_segments, kind) for kind in ("sum", "prod", "max", "min")},
     "matrix_band_part": _band,
+    "matrix_diag_part_v3": _diagonal_part,
+    "matrix_set_diag_v3": _with_diagonal,
+    "matrix_diag_v3": _diagonal_matrix,
+    "space_to_batch_nd": _to_batch,
+    "batch_to_space_nd": _from_batch,
+    "lrn": _local_response,
     "mat_mul": tensorflow.matmul,
     "batch_mat_mul batch_mat_mul_v2 batch_mat_mul_v3": lambda x, y, adj_x, adj_y: tensorflow.matmul(x, y, adj_x, adj_y),
     "einsum": lambda *inputs, equation: symbols.einsum(equation, *inputs),

@@ -20,12 +20,22 @@ def get_item(x: Symbol, key: Any) -> Symbol:
     items = [
         slice(item["start"], item["stop"], item["step"]) if isinstance(item, dict) else item for item in listed(key)
     ]
-    if any(isinstance(item, list | Symbol) for item in items):
-        raise unsupported("index", "a tensor", "use take or take_along_axis")
-    y = symbols.index(x, items)
+    y = indexed(x, items)
     if not all(isinstance(item, slice) or item is ... for item in items):
         y.named("axes").operand().named("")
     return y
+
+
+def indexed(x: Symbol, key: list[Any]) -> Symbol:
+    """As `x[key]`, where a single position may be computed."""
+    for at, item in enumerate(key):
+        if isinstance(item, Symbol) and not item.rank:
+            before, after = (sum(one is not None for one in part) for part in (key[:at], key[at:]))
+            axis = x.rank - after if any(one is ... for one in key[:at]) else before
+            return indexed(take(x, item, axis), key[:at] + key[at + 1 :])
+        if any(isinstance(one, list | Symbol) for one in ((item.start, item.stop) if type(item) is slice else [item])):
+            raise unsupported("index", "a tensor", "use take, take_along_axis or slice")
+    return symbols.index(x, key)
 
 
 def _from_the_front(indices: Any, size: int) -> Symbol:

@@ -70,6 +70,20 @@ def _resizing_weights(size: int, new_size: int, method: str, antialias: bool) ->
     return _weights(size, Symbol.of(places), _FILTERS[method], max(step, 1) if antialias else 1)
 
 
+def resized_from_corner(images: Symbol, size: Sequence[int], method: str, align_corners: bool) -> Symbol:
+    """As in TensorFlow 1, where the first cells coincide, and with `align_corners` the last ones too."""
+    require("interpolation", method, "nearest", "bilinear")
+    for axis, new in enumerate(size, start=1):
+        old = images.shape[axis]
+        step = (old - 1) / (new - 1) if align_corners and new > 1 else old / new
+        places = np.minimum(np.arange(new, dtype=np.float32) * np.float32(step), old - 1)
+        if method == "nearest":
+            images = symbols.take(images, np.floor(places + 0.5 * align_corners), axis)
+        else:
+            images = _mixed(images.float(), axis, _weights(old, Symbol.of(places), _FILTERS[method], 1))
+    return images
+
+
 def resized(images: Symbol, size: Sequence[int], method: str, antialias: bool = False) -> Symbol:
     """Of channels-last images."""
     require("interpolation", method, "nearest", "area", *_FILTERS)
