@@ -20,6 +20,7 @@ from nnexport.graph.memory import memory_profile
 from nnexport.ops.accumulator import MOST_NPU_BIAS, SUM_LIMITS, largest_sums
 from nnexport.quantization.calibration.observers import affordable_feeds
 from nnexport.quantization.gptq.fitting import PATCHES_PER_WEIGHT, Grid, fit_weights, transposed
+from nnexport.quantization.gptq.iterations import sample_iterations
 from nnexport.quantization.gptq.lstm import lstm_obstacle, reconstructed_lstm_inputs
 from nnexport.quantization.gptq.stepper import Stepper
 from nnexport.quantization.rewrite.integer_graph import Quantized
@@ -43,11 +44,9 @@ def reconstruction_sample(graph: Graph, data: Dataset) -> list[Feed]:
 
 def find_obstacles(quantized: Quantized) -> dict[Node, str | None]:
     """For each op with integer weights, why GPTQ cannot choose them, or None if it can."""
-    graph, inside = quantized.graph, inner_tensors(quantized.graph)
+    graph = quantized.graph
 
     def obstacle(node: Node) -> str | None:
-        if node.output in inside:
-            return "the values inside a loop or a branch cannot be sampled"
         if graph.only_reader(node.inputs[1]) is not node:
             return "the weights are shared, and what suits one op would harm the others"
         return lstm_obstacle(node) if isinstance(node.op, ops.SequenceLSTM) else None
@@ -61,18 +60,22 @@ def reconstruct_layers(
 ) -> None:
     """Replace the integer weights and the biases of `nodes` in place. No scale changes, so the graph stays valid.
 
-    With `in_isolation`, each op is given the float model's inputs, and so cancels only its own rounding errors.
+    With `in_isolation`, each op is given the float model's inputs, and so cancels only its own rounding errors. So
+    is any op inside a loop: its inputs depend on its own weights, and a refit that helps one step can harm the next.
     """
-    graph = quantized.graph
+    graph, inside = quantized.graph, inner_tensors(reference)
     exact, rounded = Stepper(reference, feeds), Stepper(graph, feeds)
     for node in progress.track(nodes, "fitting weights", len(nodes)):
         origin = quantized.origins[node]
+        is_inner = origin.operands[0] in inside
+        exact_data = sample_iterations(reference, origin.operands[0], feeds) if is_inner else exact.operand(origin)
+        if not len(exact_data):  # a branch that no feed takes
+            continue
         if isinstance(node.op, ops.SequenceLSTM):
-            inputs = reconstructed_lstm_inputs(node, origin, exact.operand(origin))
+            inputs = reconstructed_lstm_inputs(node, origin, exact_data)
         else:
-            inputs = _reconstructed_inputs(
-                node, origin, exact.operand(origin), None if in_isolation else rounded.operand(node)
-            )
+            stored_data = None if in_isolation or is_inner else rounded.operand(node)
+            inputs = _reconstructed_inputs(node, origin, exact_data, stored_data)
         graph.rewire(node, inputs=inputs)
 
 
