@@ -96,6 +96,23 @@ def test_the_cause_is_named_and_the_pasted_arguments_give_a_right_file(corpus, c
         assert all((picked[wanted == each] == each).mean() >= 0.8 for each in set(wanted))
 
 
+@pytest.mark.parametrize("target", ["litert", "micro"])
+def test_a_float_input_keeps_a_spectrogram_in_float_and_the_rest_in_integers(target):
+    turns = np.exp(2j * np.pi * np.outer(range(1, 9), range(32)) / 32)
+    sketch = Sketch((1, 32))
+    real, imaginary = dense(sketch, sketch.x, "real", turns.real), dense(sketch, sketch.x, "imaginary", turns.imag)
+    power = sketch(ops.Add(), sketch(ops.Mul(), real, real), sketch(ops.Mul(), imaginary, imaginary))
+    bands = dense(sketch, power, "bands", np.repeat(np.eye(4), 2, 1), np.full(4, 1e-6))
+    graph = sketch.giving(dense(sketch, sketch(ops.Log(), bands), "head", noise(3, 4)))
+    seen, unseen = (noise(200, 32, seed=at) * np.exp(noise(200, 1, seed=at + 2).clip(-2, 2)) for at in range(2))
+    line = f"{saved(graph, seen)} -q int8 --target {target} --task '{graph.output_names[0]}: values' --force"
+    message = run(line).err
+    assert "the cause is a spectrogram in integers" in message
+    assert error_after(pasted(line, remedy(message)[0]), graph, unseen) < 0.1
+    assert nnexport.verify("out.tflite", "int8 | input=float32", target).passed
+    assert flatbuffer.read(Path("out.tflite").read_bytes()).nodes[-1].dtype is DType.INT8
+
+
 def with_an_outlier():
     """One value of `wide` is huge and unused, so one range for all leaves nothing of the others."""
     sketch = Sketch((1, 8))

@@ -96,6 +96,14 @@ def test_a_float_side_saves_values_of_very_different_sizes(case, side, target):
     assert verify(file_of(found), scheme, target).passed and not verify(file_of(found), "int8", target).passed
 
 
+def test_trained_layers_before_a_logarithm_are_no_spectrogram():
+    sketch = Sketch((1, 4))
+    hidden = dense(sketch, sketch.x, "hidden", noise(16, 4), noise(16))
+    power = sketch(ops.Add(), sketch(ops.Mul(), hidden, hidden), np.float32(1e-3))
+    found = quantized(sketch.giving(body(sketch, sketch(ops.Log(), power))), "int8 | effort=fast | input=float32")
+    assert {node.dtype for node in found.nodes if isinstance(node.op, ops.WeightedOp)} == {DType.INT8}
+
+
 def test_even_values_are_quantized_at_once():
     sketch = Sketch((1, 4))
     graph = sketch.giving(sketch(ops.Logistic(), body(sketch, sketch(ops.Mul(), sketch.x, np.float32(0.5)))))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nnexport.analysis.edges import spectrogram_nodes
 from nnexport.analysis.spread import Spread
 from nnexport.datasets import Dataset
 from nnexport.graph import DType, Graph
@@ -28,6 +29,9 @@ def uneven_sides(graph: Graph, quantized: Graph, scheme: Scheme, records: Datase
     )
     for side, stated, names in sides:
         dtype = stated or scheme.dtype
+        if side == "input" and dtype is not DType.FLOAT32 and spectrogram_nodes(graph):
+            yield UnevenSide(side, "a spectrogram in integers, where quiet sounds round to zero before the LOG", True)
+            continue
         spreads = observe_spreads(graph, names, records) if records and names and dtype is not DType.FLOAT32 else {}
         if coarse := [tensor for tensor, spread in spreads.items() if spread.is_coarse]:
             worst = min(coarse, key=lambda tensor: _steps(spreads[tensor]))
