@@ -128,6 +128,15 @@ def test_ops_of_a_tensorflow_graph(calls):
     assert_equal(run(data, list(inputs.values())), map(np.concatenate, zip(*expected)))
 
 
+def test_a_sum_of_segments_holds_no_copy_of_the_values_for_each_segment():
+    def code(tensors):
+        return tf.math.unsorted_segment_sum(tensors[0][0], tensors[1][0], 50)[None]
+
+    inputs = [tf_keras.Input((200, 32), 1), tf_keras.Input((200,), 1, dtype="int32")]
+    report = nnexport.export(tf_keras.Model(inputs, tf_keras.layers.Lambda(code)(inputs))).report
+    assert report.file.peak_bytes < 50 * 200 * 32
+
+
 @cache
 def given_arguments():
     """By function: the names of the arguments that some case gives."""
