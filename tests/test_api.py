@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import nnexport
 from nnexport import errors
+from nnexport.plain import as_plain
 from tests.command import ROOT
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -156,6 +157,13 @@ def test_saving_as_ini_has_a_report_but_no_bytes():
 def test_a_plausible_mistake_gets_its_remedy(mistake, remedy, scratch):
     with pytest.raises(nnexport.Error, match=remedy):
         mistake()
+
+
+def test_a_report_has_the_methods_and_the_speed_of_its_json(scratch):
+    report = nnexport.export("digits.ini", quantize="int8 | effort=fast", data="digits.npz").report
+    document = report.to_dict()
+    assert report.methods
+    assert (as_plain(report.methods), as_plain(report.speed)) == (document["methods"], document["speed"])
 
 
 def test_golden_may_be_a_mapping(scratch):

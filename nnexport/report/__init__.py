@@ -24,6 +24,8 @@ class Report:
         self.accuracy = facts.accuracy
         self.layer_errors = facts.layer_errors
         self.search = facts.search
+        self.methods = facts.methods
+        self.speed = facts.speed
         self.class_names = facts.class_names
         self.notes = facts.notes
         self.warnings = facts.warnings
