@@ -56,7 +56,8 @@ def interface_of(model: Any) -> Interface:
         return _numbered({"input": entrances}, is_declared=False)
     shapes = getattr(model, "_build_shapes_dict", None) or {"input": getattr(model, "_build_input_shape", None)}
     if None in shapes.values():
-        raise NotSupportedError("does not know the shapes of its inputs", fix="call it once on a batch of data")
+        fix = "call it once on a batch of data, or if that is not enough, call model.build(batch.shape)"
+        raise NotSupportedError("does not know the shapes of its inputs", fix=fix)
     return _numbered({key.removesuffix("_shape"): _from_shapes(shape) for key, shape in shapes.items()}, False)
 
 

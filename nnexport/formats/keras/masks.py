@@ -43,7 +43,7 @@ _REFUSED = {"Softmax", "GroupNormalization", "Lambda"}
 
 SEQUENCE_LAYERS_DROP = (3, 16)  # the first release in which recurrent layers and TimeDistributed pass no mask on
 _LISTS_PASS = (3, 4)  # the first release of Keras 3 in which a layer that takes a list passes a mask on
-_ATTENTION_TAKES = (3, 8)  # the first in which MultiHeadAttention takes the masks off its inputs, for later layers too
+ATTENTION_TAKES = (3, 8)  # the first in which MultiHeadAttention takes the masks off its inputs, for later layers too
 
 
 def in_running_order(network: Network, release: Release, has_masks: bool) -> list[Step]:
@@ -53,7 +53,7 @@ def in_running_order(network: Network, release: Release, has_masks: bool) -> lis
     """
     layers = [leaf for layer in network.layers for leaf, _ in layer.leaves()]
     has_masks = has_masks or any(layer.kind == "Masking" or layer.config.get("mask_zero") for layer in layers)
-    if release < _ATTENTION_TAKES or not has_masks or all(layer.kind != "MultiHeadAttention" for layer in layers):
+    if release < ATTENTION_TAKES or not has_masks or all(layer.kind != "MultiHeadAttention" for layer in layers):
         return network.steps
     depths: dict[tuple[str, int], int] = {}
     of_layer: dict[Spec, int] = {}
@@ -85,7 +85,7 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
         results = run()
         call.masks.pop(results[0], None)
         return results
-    if masked and spec.kind == "MultiHeadAttention" and call.release >= _ATTENTION_TAKES:
+    if masked and spec.kind == "MultiHeadAttention" and call.release >= ATTENTION_TAKES:
         results, taken = run(), {call.masks.originals.get(x, x) for x in call.inputs}
         for x in [x for x in masks if call.masks.originals.get(x, x) in taken]:
             del masks[x]

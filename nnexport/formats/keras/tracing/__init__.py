@@ -11,6 +11,7 @@ from typing import Any
 
 from nnexport.errors import Error, NotSupportedError, UsageError
 from nnexport.formats.keras.interface import Interface, interface_of, keras_of, release_of
+from nnexport.formats.keras.network import NeedsCode
 from nnexport.formats.keras.refusals import Refusals, gist
 from nnexport.formats.keras.tracing.recording import Recording
 from nnexport.formats.keras.translation import translate
@@ -74,7 +75,8 @@ def _translated(tracer: Tracer, model: Any, interface: Interface, outputs: Seque
                 raise first from None
             opened |= refused
         except Error as error:
-            raise first or error from None
+            # To be told that the code is needed is of no use once that code has failed.
+            raise error if isinstance(first, NeedsCode | None) else first from None
 
 
 def _recorded(tracer: Tracer, model: Any, interface: Interface, opened: set[int]) -> Recording:
@@ -89,7 +91,11 @@ def _recorded(tracer: Tracer, model: Any, interface: Interface, opened: set[int]
         except Error:
             raise
         except Exception as error:
-            raise _Untraceable(f"its code cannot be traced ({gist(error)})", fix=_STATIC) from error
+            allowed = (
+                "keras.ops or TensorFlow's ops" if keras_of(model).backend.backend() == "tensorflow" else "keras.ops"
+            )
+            fix = f"write it with {allowed}, without Python branches on a tensor's values"
+            raise _Untraceable(f"its code cannot be traced ({gist(error)})", fix=fix) from error
 
     unknown = {x.name for x in interface.inputs if x.dtype is None}
     try:
@@ -103,6 +109,3 @@ def _recorded(tracer: Tracer, model: Any, interface: Interface, opened: set[int]
             raise failure from failure.__cause__
     indices = unknown & recording.index_inputs()
     return attempt(indices) if indices else recording
-
-
-_STATIC = "write it with keras.ops or TensorFlow's ops, without Python branches on a tensor's values"

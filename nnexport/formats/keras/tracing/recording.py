@@ -65,6 +65,8 @@ class Recording:
         if id(layer) in self._opened or is_container(layer) or kind == "Masking" or (masked and kind in _FINDING_MASKS):
             return None
         spec = self._layers.readable(layer)
+        if spec and id(self.objects[spec]) in self._opened:  # the layer within a TimeDistributed
+            return None
         if spec and kind == "Embedding":
             spec.config["mask_zero"] = False  # Keras computes that mask outside the call, where it is traced
         return spec

@@ -9,9 +9,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from nnexport.formats.keras.interface import Interface, keras_of, plain
+from nnexport.formats.keras.interface import Interface, keras_of, plain, release_of
 from nnexport.formats.keras.live import is_container
+from nnexport.formats.keras.masks import ATTENTION_TAKES
 from nnexport.formats.keras.network import flattened, is_keras_module
+from nnexport.formats.keras.tracing.backend_calls import symbols_accepted
 from nnexport.formats.keras.tracing.control_flow import Unroller
 from nnexport.formats.keras.tracing.recording import (
     Event,
@@ -74,22 +76,32 @@ class _Tracer:
             is_keras = is_keras_module(sys._getframe(1).f_globals.get("__name__"))
             return x is other if is_keras or other is None else keras.ops.equal(x, other)
 
+        looping = keras.layers.RNN.call
+
+        def recurrence(layer: Any, sequences: Any, *args: Any, **kwargs: Any) -> Any:
+            is_plain = not layer.stateful and is_keras_module(layer.inner_loop.__module__)
+            run = self.unroller.recurrence if is_plain and isinstance(sequences, keras.KerasTensor) else looping
+            return run(layer, sequences, *args, **kwargs)
+
         with (
             patch.object(keras.Operation, "symbolic_call", symbolic_call),
             patch.object(keras.layers.Layer, "symbolic_call", symbolic_call),
             patch.object(keras.layers.Layer, "add_loss", lambda *_: None),  # which takes no symbolic tensor
             patch.object(keras.KerasTensor, "__eq__", equal),
-            patch.object(keras.ops, "while_loop", self.unroller.while_loop),  # even where it starts from constants
+            patch.dict(vars(keras.ops), self.unroller.functions()),
+            patch.object(keras.layers.RNN, "call", recurrence),
+            symbols_accepted(keras),
         ):
             recording.outputs = with_leaves(recording.interface.call(recording.model, inputs), self._value)
         return recording
 
     def _call(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        is_attention = isinstance(operation, self.keras.layers.MultiHeadAttention)  # its masks are among its keywords
         if isinstance(operation, self.keras.layers.Layer):
-            spec = self.recording.spec_of(operation, [args, kwargs])
+            spec = self.recording.spec_of(operation, [] if is_attention else [args, kwargs])
         elif is_keras_module(type(operation).__module__):
             if unrolled := self.unroller.method(operation):
-                return unrolled(operation, *args, **kwargs)
+                return unrolled(*args, **kwargs)
             spec = operation_spec(type(operation).__name__, self.scopes[-1].name, self._settings(operation))
             if is_container(self.scopes[-1]):
                 spec.name = operation.name
@@ -102,6 +114,11 @@ class _Tracer:
             results = operation.compute_output_spec(*args, **kwargs)
         finally:
             self.is_inferring = False
+        if is_attention and release_of(operation) >= ATTENTION_TAKES:
+            # Its code, which is not run here, would take the masks off its inputs. Later layers then see none.
+            for x in [*args[:3], *(kwargs[name] for name in ("query", "value", "key") if name in kwargs)]:
+                if isinstance(x, self.keras.KerasTensor):
+                    x._keras_mask = None
         args, kwargs = with_leaves([args, kwargs], self._value)
         # Some operations hand back their operand, which would then stand for two values.
         results = self.keras.tree.map_structure(

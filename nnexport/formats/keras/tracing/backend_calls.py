@@ -1,0 +1,38 @@
+"""Lets symbolic tensors through code that was written for the tensors of Keras's backend."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+from unittest.mock import patch
+
+
+@contextmanager
+def symbols_accepted(keras: Any) -> Iterator[None]:
+    """Within the block, a constant may be the left operand, as in `weight * x`, and built-in layers can be opened.
+
+    The operators of a variable, and some layers, call the backend's functions without going through `keras.ops`.
+    """
+    backend = import_module(f"{keras.__name__}.src.backend")
+    is_symbolic = import_module(f"{backend.__name__}.common.keras_tensor").any_symbolic_tensors
+    functions = vars(getattr(backend, "ops", backend).numpy)
+
+    def either(concrete: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return (symbolic if is_symbolic(args, kwargs) else concrete)(*args, **kwargs)
+
+        return function
+
+    public = {name: function for name, function in vars(keras.ops.numpy).items() if not name.startswith("_")}
+    routed = {name: either(functions[name], public[name]) for name in public.keys() & functions.keys()}
+    # An array of numpy or JAX leaves an operator to its right operand only if it sees no way to convert that.
+    with (
+        patch.dict(functions, routed),
+        patch.object(keras.KerasTensor, "__array_ufunc__", None, create=True),
+        patch.object(keras.KerasTensor, "__jax_array__", property(_absent)),
+    ):
+        yield
+
+
+def _absent(_: Any) -> None:
+    raise AttributeError("__jax_array__")

@@ -1,0 +1,97 @@
+"""Code in `keras.ops` is traced without TensorFlow's graphs. `KERAS_BACKEND` picks the backend that runs these."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, ops
+
+import nnexport
+from nnexport.errors import NotSupportedError
+from nnexport.formats.keras import tracing
+from nnexport.formats.keras.tracing.symbolic import trace_symbols
+from tests.formats.keras.helpers import assert_close, run, scrambled
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+STEPS = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
+TOKENS = np.array([[3, 0, 4, 0], [0, 5, 9, 2]], np.int32)
+
+
+@pytest.fixture(autouse=True)
+def only_symbols(monkeypatch):
+    monkeypatch.setattr(tracing, "_tracers", lambda _: [trace_symbols])
+
+
+class Net(keras.Model):
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts, self.gain = function, list(parts), self.add_weight(shape=(4,))
+
+    def call(self, x):
+        return self.function(x, self.gain, *self.parts)
+
+
+class Cell(layers.Layer):
+    """Its output is none of its states."""
+
+    state_size, output_size = [4, 4], 4
+
+    def call(self, x, states, training=False):
+        total = ops.concatenate([states[0][:, :2], x[:, 2:]], 1) / 2 + x
+        return total * states[1] + (1 if training else x), [total, ops.tanh(states[1] + total)]
+
+
+def assert_traced(model, x):
+    model(ops.convert_to_tensor(x))
+    expected = keras.tree.flatten(scrambled(model)(ops.convert_to_tensor(x)))
+    assert_close(run(nnexport.export(model, batch=2, check=False).data, [x]), [*map(ops.convert_to_numpy, expected)])
+
+
+def test_a_constant_may_be_the_left_operand():
+    assert_traced(Net(lambda x, gain: [gain * x, ops.exp(gain) - x, gain**2 / (1 + x * x)]), STEPS)
+
+
+def test_control_flow_that_starts_from_constants():
+    def function(x, gain):
+        start = ops.zeros((ops.shape(x)[0], 4))
+        return [
+            ops.cond(ops.sum(gain) > 0, lambda: x * 2, lambda: -x),
+            ops.fori_loop(0, 3, lambda _, total: total / 2 + x[:, 0], start),
+            ops.scan(lambda total, step: (total / 2 + step, total + step), start, ops.moveaxis(x, 1, 0))[0],
+        ]
+
+    assert_traced(Net(function), STEPS)
+
+
+@pytest.mark.parametrize(
+    "options", [{"return_state": True}, {"go_backwards": True}, {"zero_output_for_mask": True}], ids=str
+)
+def test_a_cell_of_ones_own_with_a_mask(options):
+    parts = layers.Embedding(10, 4, mask_zero=True), layers.RNN(Cell(), return_sequences=True, **options)
+    assert_traced(Net(lambda x, _, words, loop: loop(words(x)), *parts), TOKENS)
+
+
+def test_cells_with_code_in_other_places():
+    def function(x, _, gru, each, loop):
+        return [gru(x), each(ops.stack([x, -x], 1)), loop(x, initial_state=[x[:, 0], x[:, 1]], training=True)]
+
+    gru = layers.GRU(2, activation=lambda x: x / (1 + x * x))
+    assert_traced(Net(function, gru, layers.TimeDistributed(layers.RNN(Cell())), layers.RNN(Cell())), STEPS)
+
+
+def test_attention_and_a_residual_sum_under_a_mask():
+    def function(tokens, _, words, attention, add, pool):
+        x = words(tokens)
+        return [pool(add([x, attention(x, x)])), pool(x)]
+
+    parts = layers.Embedding(10, 4, mask_zero=True), layers.MultiHeadAttention(2, 3), layers.Add()
+    assert_traced(Net(function, *parts, layers.GlobalAveragePooling1D()), TOKENS)
+
+
+def test_a_cell_that_cannot_be_traced_is_refused_for_that():
+    class Branching(Cell):
+        def call(self, x, states):
+            return (x if ops.sum(x) > 0 else -x), states
+
+    model = keras.Sequential([keras.Input((3, 4)), layers.RNN(Branching())])
+    with pytest.raises(NotSupportedError, match="cannot be traced"):
+        nnexport.load(model)
