@@ -178,11 +178,13 @@ def test_a_subclassed_model_takes_other_sizes_and_names_its_ends():
     [
         (keras, lambda x: x + keras.random.normal((1, 6)), "draws random numbers"),
         (tf_keras, lambda x: x + tf.random.normal(tf.shape(x)), "draws random numbers"),
+        (tf_keras, lambda x: tf.cond(x[0, 0] > 0, lambda: x, lambda: x[:, :1]), r"shapes \(1, 6\) and \(1, 1\)"),
+        (keras, lambda x: ops.cond(x[0, 0] > 0, lambda: x, lambda: x[:, :1]), r"shapes \(1, 6\) and \(1, 1\)"),
         (keras, lambda x: x if ops.sum(x) > 0 else -x, "cannot be traced .*without Python branches"),
         (
             keras,
-            lambda x: ops.nextafter(x, ops.gammainc(x, x)),
-            r"'mine/gammainc' \(Gammainc\), .*'mine' \(Nextafter\)",
+            lambda x: ops.nonzero(ops.eig(ops.reshape(x[:, :4], (2, 2)))[0])[0],
+            r"'mine/eig' \(Eig\).*\(Nonzero\)",
         ),
     ],
 )

@@ -10,9 +10,11 @@ from unittest.mock import patch
 
 import numpy as np
 
+from nnexport.errors import NotSupportedError
 from nnexport.formats.keras.interface import Interface, keras_of, plain
 from nnexport.formats.keras.live import is_container
 from nnexport.formats.keras.network import Spec, flattened, mapped
+from nnexport.formats.keras.tracing.graph_control import inlined
 from nnexport.formats.keras.tracing.recording import (
     Event,
     Recording,
@@ -55,7 +57,7 @@ class _Tracer:
             recording.inputs = [x.name for x in inputs]
             results.append(recording.interface.call(recording.model, inputs))
 
-        with ExitStack() as stack:
+        with inlined(tf), ExitStack() as stack:
             for layer in recording.model._flatten_layers():
                 stack.enter_context(patch.dict(vars(layer), call=self._watching(layer, layer.call)))
                 if hasattr(layer, "unroll") and not recording.spec_of(layer, []):  # with a cell of the user's own
@@ -140,6 +142,8 @@ class _Tracer:
         wanted = {
             x.tensor.name: x.tensor for event in events for x in flattened(list(event[1:3])) if isinstance(x, _Constant)
         }
+        if any(x.dtype in (tf.variant, tf.resource) for x in wanted.values()):
+            raise NotSupportedError("its code has a loop of TensorFlow's", fix="use Python's `for`, or tf.scan")
         if unsteady & wanted.keys():
             raise not_repeatable()
         inputs = [traced.graph.get_tensor_by_name(name) for name in recording.inputs]
