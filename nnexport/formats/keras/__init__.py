@@ -8,6 +8,7 @@ from typing import Any
 from nnexport.errors import NotSupportedError, place
 from nnexport.files import reading
 from nnexport.formats.keras.network import Saved
+from nnexport.formats.keras.tfmot_weights import is_tfmot
 from nnexport.formats.keras.translation import translate
 from nnexport.model import Model
 
@@ -24,9 +25,10 @@ def load_keras(source: Any, input_shape: Any = None, outputs: Sequence[str] = ()
     else:
         from nnexport.formats.keras.custom_objects import load_with_keras
 
-        with reading(source), suppress(NotSupportedError), _opened(source):
-            pass  # a damaged file gets the usual message
-        model = _load_live(load_with_keras(source, custom_objects), source, input_shape, outputs)
+        wrappers: set[str] = set()
+        with reading(source), suppress(NotSupportedError), _opened(source) as saved:  # damage gets the usual message
+            wrappers = {layer.kind for layer, _ in saved.model.leaves() if is_tfmot(layer)}
+        model = _load_live(load_with_keras(source, custom_objects, wrappers), source, input_shape, outputs)
         model.source_files += [] if isinstance(custom_objects, dict) else [Path(custom_objects)]
     model.source_files += [source, *source.glob("*")] if source.is_dir() else [source]
     return model

@@ -1,10 +1,12 @@
 """Loads a model file with Keras itself, after the user's own module. This is the only way that a file's code runs."""
 
 import importlib.util
+import os
 import sys
 import warnings
 import zipfile
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -16,24 +18,42 @@ from nnexport.files import reading
 from nnexport.formats.keras.hdf5 import Hdf5
 from nnexport.formats.keras.refusals import gist
 from nnexport.formats.keras.settings import parse_json
+from nnexport.formats.keras.tfmot_weights import CLUSTERING, QUANTIZING
 
 
-def load_with_keras(path: Path, custom_objects: Any) -> Any:
-    """`custom_objects` is the path of a Python file, or a dictionary as Keras takes it."""
+def load_with_keras(path: Path, custom_objects: Any, wrappers: Collection[str] = ()) -> Any:
+    """`custom_objects` is the path of a Python file, or a dictionary as Keras takes it.
+
+    `wrappers` are the classes of tensorflow-model-optimization that the file holds.
+    """
     names = custom_objects if isinstance(custom_objects, dict) else vars(_imported(Path(custom_objects)))
     keras = _keras(path)
     own = {name: value for name, value in names.items() if not name.startswith("__")}
     with place(path), ExitStack() as stack, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         stack.enter_context(_names_for_lambdas(keras, own))
+        if wrappers:
+            stack.enter_context(_tfmot_classes())
         stack.enter_context(keras.utils.custom_object_scope(own))
         try:
             return keras.models.load_model(str(path), custom_objects=own, compile=False, safe_mode=False)
         except Exception as error:
-            raise FormatError(
-                f"Keras cannot load it ({gist(error)})",
-                fix="define each of its classes and functions, and import what its Lambdas use, in that module",
-            ) from error
+            fix = "define each of its classes and functions, and import what its Lambdas use, in that module"
+            if set(wrappers) & set(QUANTIZING) and zipfile.is_zipfile(path):
+                fix = "it never can with quantizing wrappers in a .keras file: save as .h5, or export the live model"
+            raise FormatError(f"Keras cannot load it ({gist(error)})", fix=fix) from error
+
+
+@contextmanager
+def _tfmot_classes() -> Iterator[None]:
+    if not importlib.util.find_spec("tensorflow_model_optimization"):
+        raise NotSupportedError("has wrappers that Keras cannot load", fix="install tensorflow-model-optimization")
+    with patch.dict(os.environ):  # importing it would switch later imports of Keras to the legacy one
+        tfmot = import_module("tensorflow_model_optimization")
+    wrappers = import_module(f"{tfmot.__name__}.python.core.clustering.keras.cluster_wrapper")
+    classes = {name: getattr(wrappers, name) for name in CLUSTERING}  # its own scope lacks two of them
+    with tfmot.quantization.keras.quantize_scope(classes), tfmot.sparsity.keras.prune_scope():
+        yield
 
 
 def _names_for_lambdas(keras: ModuleType, names: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from nnexport.formats.keras.network import Spec
+from nnexport.formats.keras.network import Spec, as_name
 
 QUANTIZING = ("QuantizeWrapper", "QuantizeWrapperV2")
 CLUSTERING = ("ClusterWeights", "ClusterWeightsRNN", "ClusterWeightsMHA")
@@ -22,6 +22,12 @@ _OWN = re.compile(
 
 def is_tfmot(layer: Spec) -> bool:
     return layer.kind in (*QUANTIZING, *CLUSTERING, "PruneLowMagnitude", "QuantizeLayer") and not layer.is_custom
+
+
+def wrapped_kinds(wrapper: Spec) -> list[str]:
+    """The classes of its layer, and of what says how that is quantized."""
+    parts = map(wrapper.config.get, ("layer", "quantize_config", "quantizer"))
+    return [as_name(part["class_name"]) for part in parts if part]
 
 
 def own_role(stored: str) -> str | None:

@@ -1,6 +1,7 @@
 """Models that tensorflow-model-optimization has wrapped, against what Keras computes for them."""
 
 import os
+import runpy
 from unittest import mock
 
 import numpy as np
@@ -132,7 +133,42 @@ def test_a_keras_archive_of_pruning_wrappers_applies_their_masks(k, tfmot, tmp_p
     np.testing.assert_allclose(results(tmp_path / "model.keras")[0], model(RECORDS), atol=1e-4)
 
 
-def test_a_keras_archive_of_other_wrappers_is_refused_with_a_remedy(k, tfmot, tmp_path):
-    tfmot.quantization.keras.quantize_model(residual(k)).save(tmp_path / "model.keras")
-    with pytest.raises(Error, match=r"save the model as \.h5"):
-        nnexport.export(tmp_path / "model.keras")
+def test_a_keras_archive_of_quantizing_wrappers_is_read_but_not_by_keras(k, tfmot, tmp_path):
+    model = observed(tfmot.quantization.keras.quantize_model(residual(k)))
+    model.save(path := tmp_path / "model.keras")
+    assert np.mean(np.abs(results(path)[0] - model(RECORDS).numpy()) < 1e-5) > 0.95
+    with pytest.raises(Error, match=r"Keras cannot load it.*save as \.h5"):
+        nnexport.export(path, custom_objects={})
+
+
+MODULE = """
+import tensorflow_model_optimization as tfmot
+
+quantizers = tfmot.quantization.keras.quantizers
+
+class FourBitKernel(tfmot.quantization.keras.QuantizeConfig):
+    def nothing(self, *_):
+        return []
+
+    get_activations_and_quantizers = set_quantize_activations = get_output_quantizers = nothing
+
+    def get_weights_and_quantizers(self, layer):
+        return [(layer.kernel, quantizers.LastValueQuantizer(4, per_axis=False, symmetric=True, narrow_range=True))]
+
+    def set_quantize_weights(self, layer, weights):
+        (layer.kernel,) = weights
+
+    def get_config(self):
+        return {}
+"""
+
+
+def test_a_file_with_wrappers_needs_only_the_users_own_classes(k, tfmot, tmp_path):
+    (module := tmp_path / "mine.py").write_text(MODULE)
+    config = runpy.run_path(module)["FourBitKernel"]()
+    wrapped = tfmot.quantization.keras.QuantizeWrapperV2(k.layers.Dense(2), config)
+    model = observed(k.Sequential([k.Input(RECORDS.shape[1:]), wrapped]))
+    model.save(path := tmp_path / "model.h5")
+    with pytest.raises(nnexport.Error, match=r"holds Dense and FourBitKernel.*--custom-objects"):
+        nnexport.export(path)
+    np.testing.assert_allclose(results(path, custom_objects=module)[0], model(RECORDS), atol=1e-5)

@@ -6,6 +6,7 @@ from nnexport.errors import FormatError, NotSupportedError, listing, place
 from nnexport.formats.keras.converters.table import LAYERS, Converter
 from nnexport.formats.keras.network import NeedsCode, Spec
 from nnexport.formats.keras.settings import WAY_OUT, custom_layer
+from nnexport.formats.keras.tfmot_weights import is_tfmot, wrapped_kinds
 
 # Imported in this order until the class is found, so that a plain network pays for no more than it uses.
 _MODULES = (
@@ -61,6 +62,8 @@ def converter_of(layer: Spec) -> Converter:
             raise NotSupportedError(*_INEXPRESSIBLE[layer.kind])
         if layer.names_module and "trainable" not in layer.config:
             raise NotSupportedError("this operation is not supported", fix=WAY_OUT)
+        if is_tfmot(layer):
+            raise NeedsCode(f"holds {' and '.join(wrapped_kinds(layer))}, which may be custom or not supported")
         what = f"the function {layer.config.get('function')}" if layer.kind == "TFOpLambda" else "this type"
         raise NeedsCode(f"{what} is custom or not supported")
 

@@ -76,7 +76,7 @@ class _Tracer:
         def watched(*args: Any, **kwargs: Any) -> Any:
             if self.is_within_step or is_container(layer):
                 return call(*args, **kwargs)
-            if spec := self.recording.spec_of(layer, [args, kwargs]):
+            if not self._has_computed_weights(layer) and (spec := self.recording.spec_of(layer, [args, kwargs])):
                 return self._step(spec, call, args, kwargs)
             self.scopes.append(layer.name)
             with self.tf.name_scope(f"{_SCOPE}{len(self.scopes) - 1}"):
@@ -86,6 +86,11 @@ class _Tracer:
             return results
 
         return self.tf.autograph.experimental.do_not_convert(watched)  # type: ignore[no-any-return]
+
+    def _has_computed_weights(self, layer: Any) -> bool:
+        """Whether a wrapper has put a tensor in the place of a variable, as one that rounds or normalizes it does."""
+        parts = layer._flatten_layers()
+        return any(self.tf.is_symbolic_tensor(value) for part in parts for value in vars(part).values())
 
     def _whole(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Notes a call of it as the operation of that name in `keras.ops`."""
