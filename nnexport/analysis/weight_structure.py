@@ -60,6 +60,17 @@ def grid_scales(rows: Array, top: int) -> Array | None:
     return _row_scales(rows, top) if whole is None else whole
 
 
+def nearest_grid(rows: Array, top: int) -> Array | None:
+    """Also for weights that use the level -(top + 1), as in TensorFlow's example of a `QuantizeConfig`.
+
+    The kernels do not take that level. Moving those few weights by one step is far closer than rounding all anew.
+    """
+    scales = grid_scales(rows, top)
+    if scales is None and (scales := grid_scales(rows, top + 1)) is not None:
+        return scales if (rows.max(axis=1) <= (top + 0.5) * scales).all() else None
+    return scales
+
+
 def _row_scales(rows: Array, top: int) -> Array | None:
     """A row's largest weight need not be at `top`, since a learnt range lags behind the weights or spans many rows."""
     largest = np.abs(rows).max(axis=1)

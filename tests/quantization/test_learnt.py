@@ -58,14 +58,16 @@ def test_compressed_weights_stay_compressible(corpus, name):
 def source(tmp_path):
     """A dense layer whose only ReLU is its learnt range, in a file with FAKE_QUANT ops on activations and weights."""
 
-    def make(tail=None):
+    def make(*tails, steps=STEPS, lowest=-127):
         graph = Graph([Tensor("x", (1, 12))])
         x = Emitter(graph, "rounded", ()).add(ops.FakeQuant(min=-3.0, max=3.0), graph.inputs[0])
-        rounding = ops.FakeQuant(min=-1.27, max=1.27, narrow_range=True)
-        weights = Emitter(graph, "weights", ()).add(rounding, (STEPS + 0.3) / 100)
+        rounding = ops.FakeQuant(min=lowest / 100, max=1.27, narrow_range=lowest == -127)
+        weights = Emitter(graph, "weights", ()).add(rounding, (steps + 0.3) / 100)
         y = Emitter(graph, "dense", ()).add(ops.FullyConnected(), x, weights, np.ones(5))
         y = Emitter(graph, "y", ()).add(ops.FakeQuant(min=0.0, max=2.55), y)
-        graph.outputs = [Emitter(graph, "tail", ()).add(tail, y) if tail else y]
+        for number, (op, *constants) in enumerate(tails):
+            y = Emitter(graph, "tail" + "s" * number, ()).add(op, y, *constants)
+        graph.outputs = [y]
         (tmp_path / "model.tflite").write_bytes(flatbuffer.write(graph).to_bytes())
         return tmp_path / "model.tflite"
 
@@ -100,6 +102,14 @@ def test_int8_has_the_learnt_grid_and_no_further_op(source):
     assert (node.output.quantization.scale, node.output.quantization.zero_point) == (pytest.approx(0.01), -128)
 
 
+def test_only_weights_at_the_lowest_integer_are_moved_and_with_a_warning(source):
+    steps = np.where(np.eye(5, 12, 9), -128, STEPS)
+    with pytest.warns(nnexport.ExportWarning, match="dense: 3 weights moved up one step"):
+        result = nnexport.export(source(steps=steps, lowest=-128), quantize="int8")
+    np.testing.assert_array_equal(Runner(bytes(result)).graph.nodes[0].inputs[1].data, steps.clip(-127))
+    assert not any("exactly" in note for note in result.report.notes)
+
+
 def test_the_users_range_wins(source):
     exported = nnexport.export(source(), quantize="int8", overrides="dense: range=-5.1,0")
     grid = Runner(bytes(exported)).graph.outputs[0].quantization
@@ -109,8 +119,8 @@ def test_the_users_range_wins(source):
 @pytest.mark.parametrize("remedy", [{"data": RECORDS[:, 0]}, {"overrides": "tail: range=0,13"}], ids=["data", "set"])
 def test_a_missing_range_is_named_and_can_be_given(source, remedy):
     with pytest.raises(UsageError, match="learnt no range for 'tail';"):
-        nnexport.export(source(ops.Exp()), quantize="int8")
-    runner = Runner(bytes(nnexport.export(source(ops.Exp()), quantize="int8", **remedy)))
+        nnexport.export(source([ops.Exp()]), quantize="int8")
+    runner = Runner(bytes(nnexport.export(source([ops.Exp()]), quantize="int8", **remedy)))
     np.testing.assert_allclose(runner.run_many([RECORDS])[0], np.exp(EXPECTED), rtol=0.1, atol=0.05)
     np.testing.assert_array_equal(runner.graph.nodes[0].inputs[1].data, STEPS)
 

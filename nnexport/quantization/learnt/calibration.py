@@ -7,10 +7,10 @@ import numpy as np
 from nnexport import ops
 from nnexport.analysis.inputs import pixel_casts
 from nnexport.analysis.interval import Interval, Range
-from nnexport.analysis.weight_structure import grid_scales, weighted_nodes
+from nnexport.analysis.weight_structure import nearest_grid, weighted_nodes
 from nnexport.datasets import Dataset
 from nnexport.errors import UsageError, counted, listing, warn
-from nnexport.graph import Constant, DType, Graph, Tensor
+from nnexport.graph import Constant, DType, Graph, Node, Tensor
 from nnexport.quantization.calibration.observers import Extremes, activations
 from nnexport.quantization.calibration.ranges import Calibrated, build_calibrated
 from nnexport.quantization.config.plan import Plan, computes_on_floats
@@ -81,21 +81,27 @@ def _require_ranges(graph: Graph, precisions: Precisions, known: Mapping[Tensor,
 
 
 def describe_weights(graph: Graph, plan: Plan) -> list[str]:
-    """A note on the weights that are kept exactly, and a warning of those that have to be rounded."""
-    kept, rounded = 0, []
+    """A note on the weights that are kept exactly, and a warning of those that have to be moved or rounded."""
+    kept, moved, rounded = 0, dict[Node, int](), []
     for node, rows in weighted_nodes(graph).items():
         precision = plan.precision(graph, node)
         if precision.dtype is not DType.FLOAT32:
-            scales = (
-                None if precision.weights is DType.UINT8 else grid_scales(rows, weight_bounds(precision.weights)[1])
-            )
-            if scales is not None and (precision.per_channel or scales.size == 1):
-                kept += 1
-            else:
+            top = weight_bounds(precision.weights)[1]
+            scales = None if precision.weights is DType.UINT8 else nearest_grid(rows, top)
+            if scales is None or not (precision.per_channel or scales.size == 1):
                 rounded.append(node.label)
+            elif count := np.count_nonzero(rows < -(top + 0.5) * scales[:, None]):
+                moved[node] = int(count)
+            else:
+                kept += 1
     if rounded:
         warn(
             f"the weights of {listing(dict.fromkeys(rounded))} are rounded anew, since the model does not have them "
             "on a symmetric grid that this scheme can store"
+        )
+    if moved:
+        warn(
+            f"{listing(dict.fromkeys(node.label for node in moved))}: {counted(sum(moved.values()), 'weight')} moved "
+            "up one step from the lowest integer, which kernels do not take; train with narrow_range=True to keep all"
         )
     return [f"the weights of {counted(kept, 'op')} are stored exactly as the model has them"] if kept else []

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnexport import ops
 from nnexport.analysis.interval import Interval
-from nnexport.analysis.weight_structure import grid_scales, weight_rows
+from nnexport.analysis.weight_structure import nearest_grid, weight_rows
 from nnexport.graph import Array, Constant, DType, Node, Quantization, Ratio
 from nnexport.ops.accumulator import LEAST_RESCALE, MOST_NPU_BIAS, MOST_RESCALE, SUM_LIMITS
 from nnexport.quantization.config.plan import Precision
@@ -58,7 +58,7 @@ def weight_parameters(
         scales, zero_point = natural.scales, natural.zero_point
     else:
         scales, zero_point = _symmetric_scales(rows if precision.per_channel else rows.reshape(1, -1), precision), 0
-        learnt = grid_scales(rows, weight_bounds(precision.weights)[1]) if keeps_grid else None
+        learnt = nearest_grid(rows, weight_bounds(precision.weights)[1]) if keeps_grid else None
         if learnt is not None and (precision.per_channel or learnt.size == 1):
             scales = learnt
     for use in uses:
