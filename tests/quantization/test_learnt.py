@@ -110,6 +110,13 @@ def test_only_weights_at_the_lowest_integer_are_moved_and_with_a_warning(source)
     assert not any("exactly" in note for note in result.report.notes)
 
 
+def test_a_batch_norm_in_a_tflite_file_needs_no_data(source):
+    gain, offset = np.float32([1, -0.5, 0.7, 0.2, 0.9]), np.float32([0, 1, -1, 0.5, 0.2])
+    path = source([ops.Mul(), gain], [ops.Add(), offset], [ops.FakeQuant(min=-1.0, max=3.0)])
+    found = Runner(bytes(nnexport.export(path, quantize="int8"))).run_many([RECORDS])[0]
+    np.testing.assert_allclose(found, EXPECTED * gain + offset, atol=0.1)
+
+
 def test_the_users_range_wins(source):
     exported = nnexport.export(source(), quantize="int8", overrides="dense: range=-5.1,0")
     grid = Runner(bytes(exported)).graph.outputs[0].quantization

@@ -42,13 +42,19 @@ def _result_range(node: Node, known: Mapping[Tensor, Interval]) -> Interval | No
     return hull.clipped(Interval(*node.op.saturates))
 
 
+def _shifts(node: Node) -> bool:
+    """A `.tflite` file does not say which ops make up a layer, but this is the second step of a batch norm."""
+    return isinstance(node.op, ops.Add | ops.Sub) and isinstance(node.inputs[1], Constant)
+
+
 def _inner_range(graph: Graph, node: Node, known: Mapping[Tensor, Interval]) -> Interval | None:
     """All that arithmetic with a constant can give, for a step inside a layer such as a batch norm or a hard sigmoid.
 
     A layer's result is left without, since data would give it a much narrower range.
     """
     is_inner = node.output not in graph.outputs and all(
-        node.label in reader.layers and reader.role != BOUND for reader in graph.readers(node.output)
+        (node.label in reader.layers or _shifts(reader)) and reader.role != BOUND
+        for reader in graph.readers(node.output)
     )
     match node.op, node.inputs:
         case ops.Add() | ops.Sub() | ops.Mul() as op, [x, Constant(data=constant)] if is_inner and x in known:
