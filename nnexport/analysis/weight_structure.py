@@ -14,6 +14,7 @@ _LEAST_ZERO_SHARE = 0.1
 # With more, weights that were merely stored in 8 bits would pass for clustered, and lose equalization for no gain.
 _MOST_CLUSTERS = 64
 _FEWEST_CLUSTERED = 32  # in fewer weights, values repeat by design, as in a filter that is symmetric
+_FEWEST_NEIGHBOURS = 4  # pairs of values exactly one step apart. Fewer could be chance.
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 32, 1024  # more tell the same, and take longer
 _GRID_TOLERANCE = 1e-3  # of a step. Folding a batch norm in float32 moves a weight by some 1e-5 of one.
 
@@ -49,9 +50,43 @@ def is_clustered(rows: Array) -> bool:
     for parts in (sample.reshape(1, -1), sample):
         values = [np.unique(part[part != 0]) for part in parts]
         sizes = [len(distinct) for distinct in values]
+        if max(sizes) <= _MOST_CLUSTERS and any(map(_fills_fine_grid, values)):
+            return False
         if max(sizes) <= _MOST_CLUSTERS and 2 * sum(sizes) <= count:
             return any(len(np.unique(np.abs(distinct))) > 1 for distinct in values)
-    return False
+    # Weights that were stored in 8 bits repeat by chance. With a zero point, they lie up to 255 steps from zero.
+    return max(sizes) <= _MOST_CLUSTERS and _repeats_often(sample) and grid_scales(sample, 255) is None
+
+
+def _fills_fine_grid(distinct: Array) -> bool:
+    """Weights that were stored in 8 bits have few values too if outliers set their step, but those are a step apart."""
+    gaps = np.diff(distinct)
+    step = gaps.min(initial=np.inf)
+    neighbours = np.count_nonzero(gaps < step * (1 + _GRID_TOLERANCE))
+    return bool(neighbours >= _FEWEST_NEIGHBOURS and gaps.sum() > _MOST_CLUSTERS * step)
+
+
+def _repeats_often(rows: Array) -> bool:
+    """For rows too short to use each value twice, once a batch norm has given each its own multiple of the values."""
+    counts = [np.unique(row[row != 0], return_counts=True)[1] for row in rows]
+    equal_pairs = sum(int(count @ (count - 1)) for count in counts)
+    pairs = sum(int(count.sum() * (count.sum() - 1)) for count in counts)
+    return equal_pairs >= max(pairs / _MOST_CLUSTERS, _FEWEST_CLUSTERED)
+
+
+def has_clustered_weights(node: Node) -> bool:
+    rows = _rows_of(node)
+    return rows is not None and is_clustered(rows)
+
+
+def _rows_of(node: Node) -> Array | None:
+    """The constant weights of a weighted op, or the table of a lookup."""
+    match node.op, node.inputs:
+        case ops.WeightedOp() as op, [_, Constant(data=weights), *_]:
+            return weight_rows(op, weights)
+        case (ops.Gather(), [Constant(data=table), _]) | (ops.EmbeddingLookup(), [_, Constant(data=table)]):
+            return table.reshape(len(table), -1) if table.ndim > 1 and table.dtype.kind == "f" else None
+    return None
 
 
 def grid_scales(rows: Array, top: int) -> Array | None:

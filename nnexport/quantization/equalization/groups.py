@@ -10,7 +10,7 @@ import numpy as np
 
 from nnexport import ops
 from nnexport.analysis.sharing import capped_node, owns_weights
-from nnexport.analysis.weight_structure import is_clustered, weighted_nodes
+from nnexport.analysis.weight_structure import has_clustered_weights
 from nnexport.graph import Array, Channels, Constant, DType, Graph, Node, Tensor
 from nnexport.quantization.calibration.observers import by_channel
 
@@ -37,10 +37,10 @@ def channel_groups(graph: Graph, pinned: Collection[Tensor], free: Collection[Te
         sets.visit(node)
     for tensor in (*(output for output in graph.outputs if output not in free), *pinned):
         sets.pin(sets.of(tensor))
-    for node, rows in weighted_nodes(graph).items():
-        if is_clustered(rows):  # a factor for each channel would give each its own set of values
-            sets.pin(sets.of(node.operands[0]))
-            sets.pin(sets.of(node.output))
+    # A factor for each channel would give each its own set of values.
+    for node in filter(has_clustered_weights, graph.nodes):
+        sets.pin(sets.of(node.operands[0]))
+        sets.pin(sets.of(node.output))
     roots = np.array([sets.root(label) for label in range(len(sets.parents))])
     return {tensor: roots[labels] for tensor, labels in sets.labels.items() if roots[labels].any()}
 

@@ -9,6 +9,7 @@ from nnexport.analysis.interval import Interval
 from nnexport.analysis.norms import Norm, find_norms
 from nnexport.analysis.regions import has_control
 from nnexport.analysis.tensor_names import equalized_name
+from nnexport.analysis.weight_structure import has_clustered_weights
 from nnexport.datasets import Dataset
 from nnexport.graph import Array, DType, Graph, Node, Tensor
 from nnexport.quantization.config.precisions import Precisions
@@ -33,19 +34,27 @@ class Parts(NamedTuple):
 
 
 def find_parts(graph: Graph, precisions: Precisions) -> Parts:
-    """Those whose ops all get one signed integer type, and for which the user has set no range."""
+    """Those whose ops all get one signed integer type, and have neither a range of the user's nor clustered weights."""
     pinned = precisions.overrides.ranges(graph)
 
     def is_free(nodes: Iterable[Node]) -> bool:
-        dtypes = {None if node.output in pinned else precisions.dtypes(node)[0] for node in nodes}
+        dtypes = {
+            None if node.output in pinned or has_clustered_weights(node) else precisions.dtypes(node)[0]
+            for node in nodes
+        }
         return dtypes in ({DType.INT8}, {DType.INT16})
+
+    def has_free_heads(attention: Attention) -> bool:
+        """The op that reads the heads' result undoes the values' factors, column by column."""
+        is_clustered = attention.mixing and has_clustered_weights(attention.mixing.reader)
+        return is_free(attention.nodes(graph)) and not is_clustered
 
     norms = [norm for norm in find_norms(graph) if is_free(norm.nodes)]
     narrow = [norm for norm in norms if precisions.dtypes(norm.nodes[-1])[0] is DType.INT8]
     residuals = filter(None, (residual_before(graph, norm) for norm in narrow))
     return Parts(
         norms,
-        [attention for attention in find_attention(graph) if is_free(attention.nodes(graph))],
+        list(filter(has_free_heads, find_attention(graph))),
         [hidden for hidden in find_hidden_layers(graph) if is_free(hidden)],
         {found.total.output: found for found in residuals if is_free([found.total, found.dense])},
     )

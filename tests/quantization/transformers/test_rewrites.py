@@ -9,7 +9,7 @@ from nnexport.graph import DType, Target
 from nnexport.quantization import Quantizer, Recipe
 from nnexport.quantization.transformers import rewrites
 from tests.passes.helpers import Sketch, codes
-from tests.quantization.models import decibels, dense, outputs, quantized, records
+from tests.quantization.models import decibels, dense, outputs, quantized, records, weighted
 from tests.quantization.transformers.models import Transformer, moments_norm, power_norm, rms_norm, squares_norm
 
 FAST = "int8 | effort=fast"
@@ -58,6 +58,15 @@ def test_each_rewrite_earns_its_place(monkeypatch, name, idle):
     with_it = decibels(graph, quantized(graph, FAST))
     monkeypatch.setattr(rewrites, name, lambda *_: idle)
     assert decibels(graph, quantized(graph, FAST)) < with_it - 1
+
+
+def test_clustered_weights_keep_their_shared_values():
+    graph, centroids = Transformer().graph, np.float32([-0.23, -0.07, 0.05, 0.19])
+    data = weighted(graph, "mix").inputs[1].data
+    data[:] = centroids[np.abs(data[..., None] - centroids).argmin(-1)]
+    rewritten = prepared(graph)
+    assert respelt_norms(rewritten)
+    assert len(np.unique(weighted(rewritten, "mix").inputs[1].data)) == len(centroids)
 
 
 def test_int16_norms_are_accurate():

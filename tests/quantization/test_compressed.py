@@ -1,0 +1,41 @@
+"""Which weights count as clustered, and what is done differently for a pruned or clustered model."""
+
+import numpy as np
+import pytest
+
+from nnexport import ops
+from nnexport.analysis.weight_structure import is_clustered
+from nnexport.graph import DType, Emitter, Graph, Tensor
+from tests.layers.helpers import noise
+from tests.quantization.models import quantized
+
+
+def clustered(weights, count=16):
+    centroids = np.quantile(weights, (np.arange(count) + 0.5) / count).astype(np.float32)
+    return centroids[np.abs(weights[..., None] - centroids).argmin(-1)]
+
+
+def after_batch_norm(rows):
+    return np.float32(rows * np.random.default_rng(1).uniform(0.2, 3, (len(rows), 1)))
+
+
+def test_short_rows_are_seen_to_be_clustered():
+    assert is_clustered(after_batch_norm(clustered(noise(64, 9))))
+    assert not is_clustered(after_batch_norm(noise(64, 9)))
+
+
+@pytest.mark.parametrize("shape", [(64, 9), (32, 300)])
+def test_weights_in_8_bits_are_not_clustered_even_if_an_outlier_leaves_them_few_values(shape):
+    steps = np.rint(noise(*shape) * 6)
+    steps[3, 4] = 127
+    assert not is_clustered(after_batch_norm(steps))
+
+
+def test_a_clustered_embedding_keeps_its_shared_values():
+    graph = Graph([Tensor("tokens", (1, 4), DType.INT32)])
+    table = clustered(noise(50, 8) * np.geomspace(1, 0.2, 8, dtype=np.float32))
+    rows = Emitter(graph, "words", ()).add(ops.Gather(), table, graph.inputs[0])
+    graph.outputs = [Emitter(graph, "dense", ()).add(ops.FullyConnected(), rows, noise(3, 8), noise(3))]
+    tokens = np.random.default_rng(0).integers(0, 50, (60, 4), np.int32)
+    stored = quantized(graph, data={"tokens": tokens}).nodes[0].inputs[0].data
+    assert len(np.unique(stored)) == 16
