@@ -89,6 +89,16 @@ def _rows_of(node: Node) -> Array | None:
     return None
 
 
+def is_compressed(graph: Graph) -> bool:
+    """Whether most of the model's weights are pruned or clustered."""
+    matrices = [rows for rows in map(_rows_of, graph.nodes) if rows is not None]
+    for node in graph.nodes:
+        if isinstance(node.op, ops.SequenceLSTM):
+            matrices += (node.op.matrices(node) or ())[:2]
+    compressed = sum(rows.size for rows in matrices if is_pruned(rows) or is_clustered(rows))
+    return 2 * compressed > sum(rows.size for rows in matrices)
+
+
 def grid_scales(rows: Array, top: int) -> Array | None:
     """Scales at which all weights are whole numbers within `top` of zero: one if one will do, else one for each row."""
     whole = _row_scales(rows.reshape(1, -1), top)

@@ -6,8 +6,10 @@ import pytest
 from nnexport import ops
 from nnexport.analysis.weight_structure import is_clustered
 from nnexport.graph import DType, Emitter, Graph, Tensor
+from nnexport.quantization.calibration import headroom
 from tests.layers.helpers import noise
-from tests.quantization.models import quantized
+from tests.passes.helpers import Sketch
+from tests.quantization.models import decibels, dense, quantized, records
 
 
 def clustered(weights, count=16):
@@ -39,3 +41,19 @@ def test_a_clustered_embedding_keeps_its_shared_values():
     tokens = np.random.default_rng(0).integers(0, 50, (60, 4), np.int32)
     stored = quantized(graph, data={"tokens": tokens}).nodes[0].inputs[0].data
     assert len(np.unique(stored)) == 16
+
+
+@pytest.mark.parametrize("compress", [clustered, lambda w: w * (np.abs(w) > 0.7)], ids=["clustered", "pruned"])
+def test_headroom_spares_new_records_from_clipping(monkeypatch, compress):
+    sketch = Sketch((1, 20))
+    graph = sketch.giving(dense(sketch, sketch.x, "dense", compress(noise(4, 20))))
+    few, new = records(graph, 24), records(graph, 400, seed=1)
+    with_it = decibels(graph, quantized(graph, data=few), new)
+    monkeypatch.setattr(headroom, "_BREAK_EVEN", 1.0)
+    assert decibels(graph, quantized(graph, data=few), new) < with_it - 3
+
+
+def test_an_end_that_records_share_gets_no_headroom():
+    maxima = np.linspace(0.5, 1, 20)
+    assert headroom.with_headroom(1.0, maxima, size=4) > 1
+    assert headroom.with_headroom(1.0, np.append(maxima, 1.0), size=4) == 1

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnexport import progress
-from nnexport.analysis.interval import Interval, Range
+from nnexport.analysis.interval import EVERYTHING, Interval, Range
 from nnexport.analysis.regions import has_control
+from nnexport.analysis.weight_structure import is_compressed
 from nnexport.datasets import Dataset
 from nnexport.graph import Array, Graph, Tensor
 from nnexport.quantization.calibration.caps import cap_interval
+from nnexport.quantization.calibration.headroom import tail_lengths, with_headroom
 from nnexport.quantization.calibration.lstm import state_ranges
 from nnexport.quantization.calibration.observers import Extremes, activations, observe
 from nnexport.quantization.calibration.squashed import clip_squashed
@@ -56,7 +58,7 @@ def build_calibrated(
         for tensor, found in extremes.items()
     }
     tuned = {renamed.get(tensor, tensor): interval for tensor, interval in scaling.intervals.items()}
-    ranges = _choose_ranges(graph, equalized, tuned, prepared.props, data) | state_ranges(graph, data)
+    ranges = _choose_ranges(graph, equalized, tuned, prepared, data) | state_ranges(graph, data)
     ranges |= {tensor: Range(interval, interval, pinned=True) for tensor, interval in prepared.pinned.items()}
     align_biases(graph, shiftable(graph, prepared), ranges)
     scaled_means = {renamed.get(t, t): mean / scaling.factors.get(t, 1) for t, mean in (means or {}).items()}
@@ -67,10 +69,11 @@ def _choose_ranges(
     graph: Graph,
     extremes: Mapping[Tensor, Extremes],
     tuned: dict[Tensor, Interval],
-    props: CalibrationProps,
+    prepared: Prepared,
     data: Dataset,
 ) -> dict[Tensor, Range]:
     """By the method that `ranges=` names. Each tensor gets a narrow range for 8 bits and a wide one for 16."""
+    props = prepared.props
     narrow = wide = full = {tensor: extremes[tensor].overall for tensor in activations(graph)}
     if props.ranges in ("percentile", "moving_average"):
         found = _from_record_extremes(graph, props, data)
@@ -79,6 +82,8 @@ def _choose_ranges(
         narrow = _least_mse(graph, full, data)
     elif props.ranges == "auto":
         narrow = full | tuned
+        if is_compressed(graph):  # the methods that would make up for clipping new records are largely barred
+            narrow |= _with_headroom(graph, narrow, prepared.useful, data)
         wide = {tensor: interval.times(_INT16_HEADROOM).hull(narrow[tensor]) for tensor, interval in full.items()}
     ranges = {tensor: Range(narrow[tensor], wide[tensor]) for tensor in full}
     if props.ranges == "auto" and has_control(graph):
@@ -113,14 +118,34 @@ def _best_clip(full: Interval, counts: Array) -> Interval:
     return Interval(float(lows[low, 0]), float(highs[high, 0]))
 
 
-def _from_record_extremes(graph: Graph, props: CalibrationProps, data: Dataset) -> dict[Tensor, Interval]:
-    """The percentile and moving-average methods of the ONE compiler. Both see only each record's two extremes."""
+def _record_extremes(graph: Graph, data: Dataset) -> tuple[list[Tensor], Array, Array]:
+    """The activations, and their least and greatest values as (feeds, activations)."""
     tensors: list[Tensor] = []
     records = []
     for values in observe(graph, progress.track(data.feeds(), "choosing ranges", data.feed_count)):
         tensors = list(values)
         records.append(np.array([(value.min(), value.max()) for value in values.values()], np.float32))
     minima, maxima = np.moveaxis(np.array(records, np.float64), -1, 0)
+    return tensors, minima, maxima
+
+
+def _with_headroom(
+    graph: Graph, intervals: Mapping[Tensor, Interval], useful: Mapping[Tensor, Interval], data: Dataset
+) -> dict[Tensor, Interval]:
+    if not any(tail_lengths(tensor.size, data.feed_count) for tensor in intervals):
+        return {}
+    tensors, minima, maxima = _record_extremes(graph, data)
+    widened = {}
+    for tensor, lows, highs in zip(tensors, minima.T, maxima.T):
+        low, high = interval = intervals[tensor]
+        room = Interval(-with_headroom(-low, -lows, tensor.size), with_headroom(high, highs, tensor.size))
+        widened[tensor] = room.clipped(useful.get(tensor, EVERYTHING)).hull(interval)
+    return widened
+
+
+def _from_record_extremes(graph: Graph, props: CalibrationProps, data: Dataset) -> dict[Tensor, Interval]:
+    """The percentile and moving-average methods of the ONE compiler. Both see only each record's two extremes."""
+    tensors, minima, maxima = _record_extremes(graph, data)
     if props.ranges == "percentile":
         lows, highs = np.percentile(minima, props.min_percentile, 0), np.percentile(maxima, props.max_percentile, 0)
     else:
