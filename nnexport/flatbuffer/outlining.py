@@ -47,6 +47,10 @@ def _handle(graph: Graph, access: Node) -> Tensor:
     return graph.insert(Node(op, [], [Handle("", (), DType.INT32)])).output
 
 
+def _like(tensor: Tensor) -> Tensor:
+    return Tensor("", tensor.shape, tensor.dtype, tensor.quantization)
+
+
 def _copy(tensor: Tensor, result: Tensor) -> Node:
     return Node(ops.Reshape(), [tensor, Constant.of(np.array(tensor.shape, np.int32))], [result])
 
@@ -130,15 +134,22 @@ class _Outliner:
         )
 
     def _if(self, branch: Region) -> Node:
+        """A constant result becomes a further operand.
+
+        Without XNNPACK, LiteRT computes a copy of a constant once, into memory of its own. If that is a result of
+        the branch, it later frees the caller's tensor instead, which corrupts the heap.
+        """
         sides = [[end.inputs[side] for end in branch.ends] for side in (0, 1)]
         parts = [self._collect(results, branch) for results in sides]
+        passed: dict[Tensor, Tensor] = {t: _like(t) for results in sides for t in results if isinstance(t, Constant)}
+        sides = [[passed.get(tensor, tensor) for tensor in results] for results in sides]
         captured = list(dict.fromkeys(tensor for _, used in parts for tensor in used))
-        inputs = [*(start.output for start in branch.starts), *captured]
+        inputs = [*(start.output for start in branch.starts), *captured, *passed.values()]
         indices = [self._add(inputs, nodes, results) for (nodes, _), results in zip(parts, sides)]
         options = tuple(zip(("then_subgraph_index", "else_subgraph_index"), indices))
         return Node(
             ops.Opaque(name="IF", table="IfOptions", values=options),
-            [branch.condition, *(start.inputs[0] for start in branch.starts), *captured],
+            [branch.condition, *(start.inputs[0] for start in branch.starts), *captured, *passed],
             [end.output for end in branch.ends],
         )
 
@@ -155,8 +166,7 @@ class _Outliner:
             graph.insert(node)
         for tensor in results:
             if tensor in graph.outputs or not graph.producer(tensor):
-                copy = Tensor("", tensor.shape, tensor.dtype, tensor.quantization)
-                tensor = graph.insert(_copy(tensor, copy)).output
+                tensor = graph.insert(_copy(tensor, _like(tensor))).output
             graph.outputs.append(tensor)
         graph.outputs += handed_on
         self.subgraphs.append(graph)
