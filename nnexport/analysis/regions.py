@@ -118,9 +118,16 @@ def _carried_out(
         return graph.insert(Node(op, list(inputs), [result])).output
 
     if not region.is_loop:
-        values = (tensor if graph.producer(tensor) in side else blank for side in sides)
+        values = (tensor if _runs_on(side, graph.producer(tensor)) else blank for side in sides)
         return add(ops.BranchEnd(region=region.name), *values, region.condition)
     slot = -len(graph)  # no other pair has it
     kept = add(ops.LoopStart(region=region.name, slot=slot), blank)
     updated = add(fold, kept, tensor) if fold else tensor
     return add(ops.LoopEnd(region=region.name, slot=slot), kept, updated, region.condition)
+
+
+def _runs_on(side: set[Node], node: Node | None) -> bool:
+    """An end that `carry_out` has added to an inner region has no reader yet, so the region's other ends tell."""
+    if node and isinstance(node.op, ops.RegionEnd):
+        return any(isinstance(other.op, ops.RegionEnd) and other.op.region == node.op.region for other in side)
+    return node in side
