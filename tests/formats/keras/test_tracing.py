@@ -11,6 +11,8 @@ from keras import ops
 
 import nnexport
 from nnexport.errors import AccuracyError, NotSupportedError
+from nnexport.formats.keras import tracing
+from nnexport.formats.keras.tracing.symbolic import trace_symbols
 from tests.formats.keras.helpers import (
     IMAGE,
     SEQUENCE,
@@ -270,3 +272,32 @@ def test_a_live_model_is_compared_with_keras():
 def test_code_that_mixes_records_draws_a_warning():
     with pytest.warns(nnexport.ExportWarning, match="depends on the others in its batch"):
         nnexport.export(build(keras, keras.layers.Lambda(lambda x: x - ops.mean(x), VECTOR), VECTOR))
+
+
+def test_only_the_inputs_that_have_to_be_are_taken_for_integers():
+    def call(self, inputs):
+        features, positions, tokens = inputs
+        return tf.gather(features, positions, batch_dims=1) * 2 + ops.sum(self.table(tokens), 2)
+
+    inputs = [normal(2, 6), np.int32([[5, 0, 2], [1, 1, 4]]), np.int32([[3, 0, 2], [1, 2, 3]])]
+    assert_traced(subclassed(keras, call, *inputs, table=keras.layers.Embedding(4, 5)), inputs)
+
+
+def test_an_index_that_is_no_tuple_is_traced_on_any_backend(monkeypatch):
+    monkeypatch.setattr(tracing, "_tracers", lambda model: [trace_symbols])
+    x = normal(2, *SEQUENCE)
+    model = subclassed(keras, lambda self, x: x[0][1:][...][None], x)
+    assert_close(run(nnexport.export(model, batch=2, check=False).data, [x]), [x[:, 1:]])
+
+
+def test_a_pipeline_of_preprocessing_layers():
+    steps = [keras.layers.Rescaling(0.5, 1), keras.layers.RandomFlip(), keras.layers.CenterCrop(4, 5)]
+    assert_traced(build(keras, keras.layers.Pipeline(steps), IMAGE))
+
+
+@both_versions
+def test_a_look_up_is_not_sent_to_a_trace_that_would_fail(k, tmp_path):
+    model = build(k, k.layers.IntegerLookup(vocabulary=[7, 3]), {"shape": (2,), "dtype": "int64"})
+    for source in (model, save(model, tmp_path)):
+        with pytest.raises(NotSupportedError, match=r"\(IntegerLookup\): .*hash.*before the model"):
+            nnexport.export(source)

@@ -20,6 +20,7 @@ _INEXPRESSIBLE = {
     "ElasticTransform": ("draws random numbers", "apply it only in training"),
     "JVP": ("differentiates Python code", "write the derivative out"),
 }
+_HASHING = ("IntegerLookup", "StringLookup", "TextVectorization", "Hashing", "HashedCrossing")
 
 
 def _find(layer: Spec) -> Converter | None:
@@ -60,7 +61,10 @@ def converter_of(layer: Spec) -> Converter:
             raise custom_layer()
         if "trainable" not in layer.config and layer.kind in _INEXPRESSIBLE:
             raise NotSupportedError(*_INEXPRESSIBLE[layer.kind])
-        if layer.names_module and "trainable" not in layer.config:
+        if layer.kind in _HASHING:
+            raise NotSupportedError("a hash or a hash table is not supported", fix="apply the layer before the model")
+        # Keras saves a Pipeline as it does an operation, but it has code that can be traced.
+        if layer.names_module and "trainable" not in layer.config and layer.kind != "Pipeline":
             raise NotSupportedError("this operation is not supported", fix=WAY_OUT)
         if is_tfmot(layer):
             raise NeedsCode(f"holds {' and '.join(wrapped_kinds(layer))}, which may be custom or not supported")

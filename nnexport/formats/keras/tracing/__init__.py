@@ -6,7 +6,8 @@ which all of Keras 2 does, is traced as a TensorFlow graph.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, islice
 from typing import Any
 
 from nnexport.errors import Error, NotSupportedError, UsageError
@@ -19,6 +20,8 @@ from nnexport.formats.open_shapes import closed_shapes
 from nnexport.model import Model
 
 Tracer = Callable[[Any, Interface, set[int]], Recording]
+
+_MOST_GUESSES = 15  # at which inputs are integers. Each is a trace, and these cover a model of four inputs.
 
 
 def trace_model(model: Any, input_shape: Any, outputs: Sequence[str]) -> Model:
@@ -98,14 +101,20 @@ def _recorded(tracer: Tracer, model: Any, interface: Interface, opened: set[int]
             raise _Untraceable(f"its code cannot be traced ({gist(error)})", fix=fix) from error
 
     unknown = {x.name for x in interface.inputs if x.dtype is None}
-    try:
-        recording = attempt(set())
-    except _Untraceable as failure:
-        if not unknown:
-            raise
+    failures = []
+    for integers in _subsets(unknown):  # the fewest first, since features in int32 would lose their fractions
         try:
-            return attempt(unknown)
-        except _Untraceable:
-            raise failure from failure.__cause__
-    indices = unknown & recording.index_inputs()
-    return attempt(indices) if indices else recording
+            recording = attempt(integers)
+        except _Untraceable as failure:
+            failures.append(failure)
+            continue
+        indices = unknown & recording.index_inputs()
+        return recording if indices <= integers else attempt(integers | indices)
+    raise failures[0]
+
+
+def _subsets(names: set[str]) -> Iterator[set[str]]:
+    """The smallest ones, and the whole."""
+    smaller = (set(some) for count in range(len(names)) for some in combinations(sorted(names), count))
+    yield from islice(smaller, _MOST_GUESSES)
+    yield names

@@ -23,11 +23,16 @@ def symbols_accepted(keras: Any) -> Iterator[None]:
 
         return function
 
+    def get_item(x: Any, key: Any) -> Any:
+        """Of a symbolic tensor, Keras takes `x[None,]` and `x[1:,]`, but not `x[None]` or `x[1:]`."""
+        return keras.ops.get_item(x, (key,) if key is None or key is ... or isinstance(key, slice) else key)
+
     public = {name: function for name, function in vars(keras.ops.numpy).items() if not name.startswith("_")}
     routed = {name: either(functions[name], public[name]) for name in public.keys() & functions.keys()}
     # An array of numpy or JAX leaves an operator to its right operand only if it sees no way to convert that.
     with (
         patch.dict(functions, routed),
+        patch.object(keras.KerasTensor, "__getitem__", get_item),
         patch.object(keras.KerasTensor, "__array_ufunc__", None, create=True),
         patch.object(keras.KerasTensor, "__jax_array__", property(_absent)),
     ):
