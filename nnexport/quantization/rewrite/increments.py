@@ -25,39 +25,66 @@ def spell_increments(graph: Graph, wanted: Callable[[Node], bool]) -> dict[Tenso
 
     f * s + b                  becomes    s + (b - (1 - f) * s)     an LSTM's memory
     m * new + (1 - m) * s      becomes    s + m * (new - s)         a mask, if `new` can be spelt as a sum too
+    SELECT(m, new, s)          likewise                             a mask as TensorFlow's converter writes it
+
+    It leaves a GRU's z * s + (1 - z) * new alone. That state cannot outgrow `new`, and the sum would round more often.
     """
     pinned: dict[Tensor, Interval] = {}
     for end in graph.nodes:
         if isinstance(end.op, ops.LoopEnd | ops.AssignVariable):
             state, updated = end.inputs[:2]
-            if (node := producer_of(graph, updated, ops.Add)) and wanted(node):
+            if (node := producer_of(graph, updated)) and wanted(node):
                 _spell(graph, updated, state, pinned)
     return pinned
 
 
 def _spell(graph: Graph, updated: Tensor, state: Tensor, pinned: dict[Tensor, Interval]) -> Tensor | None:
     """Make `updated` the sum of `state` and an increment, and give that increment. None if it is no gated update."""
-    node = graph.producer(updated)
-    if node is None or node.op != ops.Add() or any(tensor.shape != state.shape for tensor in node.inputs):
+    node = producer_of(graph, updated)
+    if node is None or any(tensor.shape != state.shape for tensor in node.operands):
         return None
     build = Emitter(graph, f"{node.name}:{_INCREMENT}", node.layers, _INCREMENT)
+    if node.op == ops.Add():
+        increment = _gated_increment(build, node, state, pinned)
+    else:
+        increment = _chosen_increment(build, node, state, pinned)
+    if increment:
+        former, node.role = node.inputs, ACCUMULATE
+        graph.replace(node, build.add(ops.Add(), state, increment))
+        remove_dead_producers(graph, former)
+    return increment
+
+
+def _chosen_increment(build: Emitter, node: Node, state: Tensor, pinned: dict[Tensor, Interval]) -> Tensor | None:
+    """What `node` adds to `state`, if it chooses between that and a gated update of it."""
+    broadcasts = isinstance(node.op, ops.Select) and node.inputs[0].rank in (0, state.rank)  # just as SELECT_V2 does
+    if not (broadcasts or isinstance(node.op, ops.SelectV2)) or node.operands.count(state) != 1:
+        return None
+    [new] = (operand for operand in node.operands if operand is not state)
+    if not (unmasked := _spell(build.graph, new, state, pinned)):
+        return None
+    # A product can have the finer steps that `carry_remainder` gives it, where a choice has those of its operands.
+    mask = build.add(ops.SelectV2(), node.inputs[0], *(float(operand is new) for operand in node.operands))
+    return build.add(ops.Mul(), unmasked, mask)
+
+
+def _gated_increment(build: Emitter, node: Node, state: Tensor, pinned: dict[Tensor, Interval]) -> Tensor | None:
+    """What the ADD `node` adds to `state`, if one of its terms is that times a gate."""
+    graph = build.graph
     for kept, added in (node.inputs, node.inputs[::-1]):
         gate = _other_factor(graph, kept, state)
         if gate is None or isinstance(gate, Constant):
             continue
         if (mask := _complement(graph, gate)) and (new := _other_factor(graph, added, mask)):
-            if not (unmasked := _spell(graph, new, state, pinned)):
-                return None
-            increment = build.add(ops.Mul(), unmasked, mask)
-        else:
-            leak = build.add(ops.Sub(), 1.0, gate)
-            if producer_of(graph, gate, ops.Logistic):  # on the gate's own steps, so that a small leak stays exact
-                pinned[leak] = Interval(0, 1)
-            increment = build.add(ops.Sub(), added, build.add(ops.Mul(), leak, state))
-        former, node.role = node.inputs, ACCUMULATE
-        graph.rewire(node, inputs=[state, increment])
-        remove_dead_producers(graph, former)
-        return increment
+            unmasked = _spell(graph, new, state, pinned)
+            return unmasked and build.add(ops.Mul(), unmasked, mask)
+        product = producer_of(graph, added, ops.Mul)
+        if product and any(_complement(graph, factor) is gate for factor in product.inputs):
+            return None
+        leak = build.add(ops.Sub(), 1.0, gate)
+        if producer_of(graph, gate, ops.Logistic):  # on the gate's own steps, so that a small leak stays exact
+            pinned[leak] = Interval(0, 1)
+        return build.add(ops.Sub(), added, build.add(ops.Mul(), leak, state))
     return None
 
 
