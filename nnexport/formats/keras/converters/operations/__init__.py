@@ -50,7 +50,7 @@ def _find(name: str, modules: tuple[str, ...]) -> Operation | None:
 
 def named_operation(name: str) -> Operation | None:
     """One of Keras, or with `raw.` before its name, of a TensorFlow graph."""
-    return _find(name, ("graph_ops", "complex_numbers") if name.startswith("raw.") else _OF_KERAS)
+    return _find(name, ("graph_ops", "graph_indexing", "complex_numbers") if name.startswith("raw.") else _OF_KERAS)
 
 
 def keras_operation(name: str) -> Operation | None:

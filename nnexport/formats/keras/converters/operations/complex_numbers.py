@@ -92,6 +92,17 @@ def _magnitude(real: Symbol, imaginary: Symbol) -> Symbol:
     return sqrt(real * real + imaginary * imaginary)
 
 
+def _transformed(transform: Callable[[list[Symbol]], list[Symbol]]) -> Callable[..., Restricted]:
+    return lambda x: joined(*transform(list(_parts(x))))
+
+
+_TRANSFORMS: dict[str, Callable[..., Any]] = {
+    "raw.fft": _transformed(signals.fft),
+    "raw.ifft": _transformed(signals.ifft),
+    "raw.fft2d": _transformed(signals.fft2),
+    "raw.ifft2d": _transformed(signals.ifft2),
+    "raw.irfft": _inverse,
+}
 _TO_REAL: dict[str, Callable[[Symbol, Symbol], Symbol]] = {
     "real": lambda a, _: a,
     "imag": lambda _, b: b,
@@ -104,7 +115,8 @@ register_all(
         "view_as_real": lambda x: joined(x, 0).symbol,
         "tf.dtypes.complex raw.complex": lambda real, imag: joined(real, imag),
         "raw.rfft": lambda x, fft_length: joined(*signals.rfft(x, *fft_length)),
-        "raw.irfft": _inverse,
+        **_TRANSFORMS,
+        "raw.rfft2d": lambda x, fft_length: joined(*signals.rfft2(x, fft_length)),
         "raw.conj": lambda x: x,
         "tf.signal.stft": _stft,
         **{f"tf.{name} raw.{name}": _of_one(compute) for name, compute in _TO_REAL.items()},
@@ -116,7 +128,7 @@ register_all(
         "view_as_real": lambda x: x.symbol,
         "cast": _cast,
         "raw.cast": lambda x, DstT: _cast(x, DstT),
-        "raw.irfft": _inverse,
+        **_TRANSFORMS,
         **{f"{name} tf.{name} raw.{name}": _of_one(compute) for name, compute in _TO_REAL.items()},
         "abs absolute tf.abs raw.complex_abs": _of_one(_magnitude),
         "conjugate raw.conj": _of_one(lambda a, b: joined(a, b * -1)),

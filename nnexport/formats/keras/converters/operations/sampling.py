@@ -17,6 +17,9 @@ from nnexport.formats.keras.converters.operations.table import operation, requir
 from nnexport.formats.keras.symbols import Symbol, function
 from nnexport.graph import DType
 
+# In cells. Without it, rounding would decide whether a box that ends on the edge has left the image.
+_EDGE_SLACK = 1e-4
+
 
 def _inside(index: Symbol, size: int, fill_mode: str) -> Symbol:
     if fill_mode == "wrap":
@@ -90,6 +93,24 @@ def affine_transform(
         return _sampled(cells, (height, width), places, is_linear, fill_mode, fill_value).reshape(*images.shape)
 
     return on_images(compute, x, data_format)
+
+
+def crop_and_resize(
+    x: Symbol, y: Symbol, box_indices: Any, crop_size: list[int], method: str, extrapolation_value: float
+) -> Symbol:
+    """TensorFlow's. Each row of `y` is a box's top, left, bottom and right, where 0 and 1 are the outer cells."""
+    images, *sizes, channels = x.shape
+    require("the number of images", images, 1)  # so every box index is 0
+    shape, places, is_inside = (y.shape[0], *crop_size), [], Symbol.of(True)
+    for axis, (size, count) in enumerate(zip(sizes, crop_size)):
+        first, last = (y[:, at : at + 1] * (size - 1) for at in (axis, axis + 2))
+        line = first + (last - first) * (1 / (count - 1)) * np.arange(count) if count > 1 else (first + last) * 0.5
+        line = line.expanded(2 - axis)
+        is_inside &= (line > -_EDGE_SLACK) & (line < size - 1 + _EDGE_SLACK)
+        line = line if method == "bilinear" else function("floor", line + 0.5)
+        places.append(symbols.broadcast_to(line, shape).reshape(1, -1))
+    found = _sampled(x.float().reshape(1, -1, channels), sizes, places, method == "bilinear", "nearest", 0)
+    return symbols.where(is_inside.expanded(-1), found.reshape(*shape, channels), extrapolation_value)
 
 
 @operation

@@ -11,7 +11,7 @@ import numpy as np
 from nnexport import limits
 from nnexport.formats.keras import symbols
 from nnexport.formats.keras.converters.operations.shapes import swapaxes
-from nnexport.formats.keras.converters.operations.table import operation, register, require
+from nnexport.formats.keras.converters.operations.table import operation, require
 from nnexport.formats.keras.symbols import Symbol, matmul, take
 from nnexport.graph import Array
 
@@ -65,8 +65,19 @@ def fft2(xs: list[Symbol]) -> list[Symbol]:
     return [swapaxes(part, -1, -2) for part in fft([swapaxes(part, -1, -2) for part in fft(xs)])]
 
 
-# The inverse is the transform with the two parts exchanged before and after.
-register("ifft2", lambda xs: [part * (1 / part.shape[-1] / part.shape[-2]) for part in fft2(xs[::-1])[::-1]])
+def ifft(xs: list[Symbol]) -> list[Symbol]:
+    """The inverse is the transform with the two parts exchanged before and after."""
+    return [part * (1 / part.shape[-1]) for part in fft(xs[::-1])[::-1]]
+
+
+@operation
+def ifft2(xs: list[Symbol]) -> list[Symbol]:
+    return [part * (1 / part.shape[-1] / part.shape[-2]) for part in fft2(xs[::-1])[::-1]]
+
+
+def rfft2(x: Symbol, lengths: list[int]) -> list[Symbol]:
+    columns = [_fitted(swapaxes(part, -1, -2), lengths[0]) for part in rfft(x, lengths[1])]
+    return [swapaxes(part, -1, -2) for part in fft(columns)]
 
 
 @operation
