@@ -28,7 +28,7 @@ def order_of(transpose: Node) -> Order:
 
 def arrays_of(node: Node) -> list[Tensor]:
     """The inputs whose axes move: the operands, and the condition of a choice."""
-    return node.inputs if isinstance(node.op, ops.Elementwise) else node.operands
+    return node.inputs if isinstance(node.op, ops.Elementwise | ops.Select) else node.operands
 
 
 def working_rank(node: Node) -> int:
@@ -60,6 +60,8 @@ def permuted(node: Node, order: Order) -> Permuted | None:
     match op:
         case ops.Elementwise() | ops.PRelu() | ops.Cast():
             return Permuted(op, {}, order)
+        case ops.Select() if inputs[0].shape == inputs[1].shape:
+            return Permuted(op, {}, order)
         case ops.Concatenation():
             return Permuted(op.replace(axis=moved(op.axis)[0]), {}, order)
         case ops.Gather() if inputs[1].rank == 1 and not op.batch_dims:
@@ -67,6 +69,8 @@ def permuted(node: Node, order: Order) -> Permuted | None:
         case ops.Split() | ops.SplitV() | ops.Cumsum():
             at = op.parameter_inputs[-1]
             return Permuted(op, {at: indices(moved(integer(inputs[at]))[0])}, order)
+        case ops.ReverseV2() if inputs[1].size == 1:  # the kernels need several axes to stay next to each other
+            return Permuted(op, {1: indices(moved(*integers(inputs[1])))}, order)
         case ops.Padder():
             return Permuted(op, {1: reordered(op.amounts(inputs))}, order)
         case ops.Slice() | ops.Tile():

@@ -27,7 +27,8 @@ class _Run(NamedTuple):
 def near_convolutions(graph: Graph) -> set[Tensor]:
     """The tensors that reach a convolution, in either direction, through no op that mixes their values as a matrix."""
     nodes = [node for node in graph.nodes if isinstance(node.op, _SPATIAL)]
-    seen, tensors = set(nodes), set()
+    seen = set(nodes)
+    tensors: set[Tensor] = set()
     for node in nodes:  # it grows
         for tensor in {*node.operands, *node.outputs} - tensors:
             tensors.add(tensor)
