@@ -6,7 +6,7 @@ from nnexport.flatbuffer.outlining import outlined
 from nnexport.flatbuffer.reader import Contents, Subgraph, read_contents
 from nnexport.flatbuffer.schema import builtin_codes
 from nnexport.flatbuffer.shapes import resolved, with_static_shapes
-from nnexport.flatbuffer.tensor_lists import gather_rows, write_rows_in_place
+from nnexport.flatbuffer.tensor_lists import gather_rows, growing_lists, write_rows_in_place
 from nnexport.flatbuffer.writer import Serialized, write
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "builtin_codes",
     "called_subgraphs",
     "gather_rows",
+    "growing_lists",
     "inlined",
     "outlined",
     "read",

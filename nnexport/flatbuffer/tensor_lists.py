@@ -6,6 +6,7 @@ from nnexport import ops
 from nnexport.flatbuffer.options import described
 from nnexport.flatbuffer.reader import Subgraph
 from nnexport.graph import Constant, DType, Emitter, Graph, Node, Tensor
+from nnexport.ops.base import integers
 
 
 def write_rows_in_place(stored: Subgraph) -> None:
@@ -35,20 +36,36 @@ def write_rows_in_place(stored: Subgraph) -> None:
             graph.remove(part)
 
 
+def growing_lists(graph: Graph) -> list[Node]:
+    """The CONCATENATIONs that `write_rows_in_place` would replace, since their parts change their sizes."""
+    joins = (node for node in graph.nodes if node.op.code == "CONCATENATION" and len(node.inputs) == 3)
+    return [node for node in joins if _match(graph, node)]
+
+
 def gather_rows(stored: Subgraph) -> None:
     """TensorFlow writes x[:, i] as a slice whose bounds are computed, which has no rule for its shape or its scales.
 
-    STRIDED_SLICE(x, (0, i, 0), ...)    becomes    GATHER(x, i), where a negative i counts from the end
+    STRIDED_SLICE(x, (0, i, 0), ...)       becomes    GATHER(x, i), where a negative i counts from the end
+    SLICE(x, (0, i, 0), (all, n, all))     becomes    GATHER(x, i + (0, ..., n - 1))
     """
     graph = stored.graph
     for node in graph.nodes:
-        if not (found := _picked_row(graph, node)) or found[0] in stored.open_axes.get(node.inputs[0], ()):
+        found = _picked_row(graph, node) or _picked_window(graph, node)
+        if not found:
+            continue
+        open_axes = stored.open_axes.get(node.inputs[0], ())
+        if found[0] in open_axes or (open_axes and node.op.code == "SLICE"):  # its sizes were held against placeholders
             continue
         (axis, index), x, emit = found, node.inputs[0], Emitter(graph, f"{node.name}:index", node.layers)
-        is_negative = emit.add(ops.Less(), index, 0)
-        wraps = emit.add(ops.Cast(in_data_type=DType.BOOL, out_data_type=DType.INT32), is_negative)
+        if node.op.code == "SLICE":
+            offset: Tensor = Constant.of(np.arange(integers(node.inputs[2])[axis], dtype=np.int32))
+        else:
+            wraps = emit.add(
+                ops.Cast(in_data_type=DType.BOOL, out_data_type=DType.INT32), emit.add(ops.Less(), index, 0)
+            )
+            offset = emit.add(ops.Mul(), wraps, x.shape[axis])
         node.op = ops.Gather(axis=axis)
-        graph.rewire(node, inputs=[x, emit.add(ops.Add(), index, emit.add(ops.Mul(), wraps, x.shape[axis]))])
+        graph.rewire(node, inputs=[x, emit.add(ops.Add(), index, offset)])
     stored.versions.update({node: 1 for node in graph.nodes if node not in stored.versions})
 
 
@@ -56,15 +73,33 @@ def _picked_row(graph: Graph, node: Node) -> tuple[int, Tensor] | None:
     """The axis and the int32 scalar, if the node takes one computed position of one axis, and all of the others."""
     if not (isinstance(node.op, ops.Opaque) and not node.op.custom and len(node.inputs) == 4):
         return None
-    op, (_, begin, _, steps) = described(node.op.name, node.op.table, node.op.values), node.inputs
-    if not isinstance(op, ops.StridedSlice) or op.new_axis_mask or op.ellipsis_mask or not _holds(steps, 1):
+    op, (x, begin, _, steps) = described(node.op.name, node.op.table, node.op.values), node.inputs
+    if not isinstance(op, ops.StridedSlice) or op.new_axis_mask or not _holds(steps, 1):
         return None
-    starts = _operands(graph, begin, "PACK", begin.size) or _operands(graph, begin, "RESHAPE", 2)[:1]
-    axis, others = op.shrink_axis_mask.bit_length() - 1, (2**begin.size - 1) ^ op.shrink_axis_mask
+    starts, entry = _scalars(graph, begin), op.shrink_axis_mask.bit_length() - 1
+    others = (2**begin.size - 1) ^ op.shrink_axis_mask ^ op.ellipsis_mask
     takes_others = op.begin_mask == op.end_mask == others and op.shrink_axis_mask.bit_count() == 1
-    if not (takes_others and axis < len(starts) == begin.size <= node.inputs[0].rank):
+    if not (takes_others and entry < len(starts) <= x.rank and op.ellipsis_mask.bit_count() <= 1):
         return None
-    return (axis, starts[axis]) if (starts[axis].shape, starts[axis].dtype) == ((), DType.INT32) else None
+    follows_ellipsis = 0 < op.ellipsis_mask < op.shrink_axis_mask
+    return entry + follows_ellipsis * (x.rank - len(starts)), starts[entry]
+
+
+def _picked_window(graph: Graph, node: Node) -> tuple[int, Tensor] | None:
+    """The same for a fixed number of positions from a computed one on."""
+    if not (node.op.code == "SLICE" and len(node.inputs) == 3 and isinstance(node.inputs[2], Constant)):
+        return None
+    x, starts, sizes = node.inputs[0], _scalars(graph, node.inputs[1]), integers(node.inputs[2])
+    if not len(starts) == len(sizes) == x.rank:
+        return None
+    cut = [axis for axis, start in enumerate(starts) if not (_holds(start, 0) and sizes[axis] in (-1, x.shape[axis]))]
+    return (cut[0], starts[cut[0]]) if len(cut) == 1 and 0 < sizes[cut[0]] <= x.shape[cut[0]] else None
+
+
+def _scalars(graph: Graph, vector: Tensor) -> list[Tensor]:
+    """The int32 scalars that a vector is put together from, if it is."""
+    parts = _operands(graph, vector, "PACK", vector.size) or _operands(graph, vector, "RESHAPE", 2)[:1]
+    return parts if len(parts) == vector.size and all((x.shape, x.dtype) == ((), DType.INT32) for x in parts) else []
 
 
 def _is_empty_slice(stored: Subgraph, node: Node) -> bool:
