@@ -25,7 +25,7 @@ def judge(
     op = node.op
     remarks = list(_tensor_faults(node, target, inspector))
     if isinstance(op, ops.Opaque):
-        return [*remarks, unknown_op(op, target)]
+        return [*remarks, unknown_op(op, node.inputs, target)]
     try:
         results = op.infer(node.inputs)
         shapes, stated = [shape for shape, _ in results], [tensor.shape for tensor in node.outputs]

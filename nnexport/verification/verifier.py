@@ -141,6 +141,10 @@ def _layout_faults(contents: flatbuffer.Contents, target: Target) -> Iterator[Fi
     for node in nodes if target is not Target.LITERT else ():
         if node.op.code == "STABLEHLO_COMPOSITE":  # the other rules see only its decomposition
             yield Finding(node.name, node.op.code, f"{target} has no kernel for this op", Severity.WRONG)
+    for stored in contents.subgraphs if target is not Target.LITERT else ():
+        for node in flatbuffer.growing_lists(stored.graph):
+            message = f"its parts change their sizes as the loop runs, but {target} plans its memory once"
+            yield Finding(node.name, node.op.code, message, Severity.UNSAFE)
     if contents.misaligned:
         yield Finding("", "", f"the data of {listing(contents.misaligned)} is not aligned", Severity.UNSAFE)
 

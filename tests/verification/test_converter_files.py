@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import nnexport
 from nnexport import flatbuffer
+from nnexport.runtime import Runner
 from nnexport.verification import verify
 from tests.flatbuffer.samples import bare_run, to_bytes
 from tests.ops.kernels import left_on_cpu
@@ -68,3 +70,17 @@ def test_shape_arithmetic_is_a_fault_for_ethos_u_unless_vela_drops_it(tmp_path, 
     assert "SHAPE" in codes(flatbuffer.read_contents(data).subgraphs[0].graph)
     assert (left_on_cpu(data, tmp_path) == []) is is_dropped
     assert verify(data, target="ethos-u").passed is is_dropped
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_list_that_a_loop_grows_is_a_fault_for_micro_until_it_is_exported(tmp_path):
+    """Micro loads such a file, and then copies too few or too many bytes."""
+    import tensorflow as tf
+
+    pytest.importorskip("tflite_micro")
+    sums = tf.function(lambda x: tf.scan(tf.add, x, tf.zeros([3])), autograph=False)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([sums.get_concrete_function(tf.TensorSpec([4, 3]))])
+    (path := tmp_path / "m.tflite").write_bytes(converter.convert())
+    assert verify(path) and "plans its memory once" in str(verify(path, target="micro").faults)
+    x = np.arange(12, dtype=np.float32).reshape(4, 3)
+    np.testing.assert_array_equal(Runner(nnexport.export(path, target="micro").data, "micro").run([x])[0], x.cumsum(0))
