@@ -74,7 +74,9 @@ class Opaque(Op):
     @property
     def selects_results(self) -> bool:
         """Whether the data decides which results there are, so that a small error may add, drop or reorder them."""
-        return not self.custom and self.name.startswith(("NON_MAX_SUPPRESSION", "WHERE", "UNIQUE"))
+        return (
+            self.code == DETECTION if self.custom else self.name.startswith(("NON_MAX_SUPPRESSION", "WHERE", "UNIQUE"))
+        )
 
     @property
     def is_in_micro(self) -> bool:

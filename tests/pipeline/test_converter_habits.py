@@ -7,7 +7,8 @@ from flatbuffers import flexbuffers
 import nnexport
 from nnexport import flatbuffer, ops
 from nnexport.errors import ExportWarning, NotSupportedError
-from nnexport.graph import Constant, DType, Node, Tensor
+from nnexport.graph import Constant, DType, Emitter, Node, Tensor
+from nnexport.lowering.control import repeat
 from nnexport.runtime import Runner
 from nnexport.runtime.interpreters import program_for, start
 from nnexport.verification import verify
@@ -82,14 +83,61 @@ def test_an_int64_input_is_narrowed_only_if_micro_cannot_read_it(exported):
     assert runner.run_stored([np.int32([2, 0, 7])])[0].tolist() == (np.arange(4) == [[2], [0], [7]]).tolist()
 
 
-def test_a_row_at_a_computed_index_is_gathered(exported):
-    s = Sketch((3, 5))
-    index = s(ops.Sub(), s(ops.ArgMax(), s(ops.Sum(), s.x, [0]), 0), 2)
+def test_an_int64_value_of_a_loop_is_narrowed_unless_it_keeps_growing(exported):
+    def model(update):
+        s = Sketch((3, 5))
+        build = Emitter(s.graph, "loop", ("loop",))
+        (last,) = repeat(build, 3, [s(LONG, s.x, 1)], lambda _, values: [build.add(update, values[0], long(2))])
+        return s.giving(cast(s, last, DType.FLOAT32))
+
+    (found,) = Runner(exported(model(ops.Maximum()), target="micro"), "micro").run_many([RECORDS])
+    np.testing.assert_array_equal(found, RECORDS.argmax(axis=2).clip(2))
+    with pytest.raises(NotSupportedError, match="int64"):
+        exported(model(ops.Mul()), target="micro")
+
+
+@pytest.mark.parametrize(
+    "masks", [(("begin_mask", 1), ("end_mask", 1)), (("ellipsis_mask", 1),)], ids=["x[:, i]", "x[..., i]"]
+)
+def test_a_row_at_a_computed_index_is_gathered(exported, masks):
+    s = Sketch((3, 5, 4))
+    index = s(ops.Sub(), s(ops.ArgMax(), s(ops.Sum(), s.x, [0, 1]), 0), 2)
     begin, end = (s(ops.Pack(values_count=2), 0, at) for at in (index, s(ops.Add(), index, 1)))
-    masks = (("begin_mask", 1), ("end_mask", 1), ("shrink_axis_mask", 2))
-    column = unknown(s, "STRIDED_SLICE", [s.x, begin, end, [1, 1]], [(3,)], table="StridedSliceOptions", values=masks)
-    (found,) = Runner(exported(s.giving(column), target="micro"), "micro").run_many([RECORDS])
-    np.testing.assert_array_equal(found, [x[:, x.sum(axis=0).argmax() - 2] for x in RECORDS])
+    axis, options = 3 - len(masks), {"table": "StridedSliceOptions", "values": (*masks, ("shrink_axis_mask", 2))}
+    graph = s.giving(unknown(s, "STRIDED_SLICE", [s.x, begin, end, [1, 1]], [(3, 3 + axis)], **options))
+    assert "only constant bounds" in str(verify(to_bytes(graph), target="micro").faults)
+    with pytest.raises(NotSupportedError, match="Non-constant"):
+        start(program_for(graph, to_bytes(graph), "micro"))
+    records = noise(20, 3, 5, 4)
+    (found,) = Runner(exported(graph, target="micro"), "micro").run_many([records])
+    np.testing.assert_array_equal(found, [x.take(x.sum(axis=(0, 1)).argmax() - 2, axis) for x in records])
+
+
+def test_a_window_at_a_computed_index_is_gathered(exported):
+    s = Sketch((3, 5))
+    begin = s(ops.Pack(values_count=2), 0, s(ops.ArgMax(), s(ops.Sum(), s.x, [1]), 0))
+    graph = s.giving(unknown(s, "SLICE", [s.x, begin, [-1, 2]], [(3, 2)], table="SliceOptions"))
+    (found,) = Runner(exported(graph, target="micro"), "micro").run_many([RECORDS])
+    np.testing.assert_array_equal(found, [x[:, x.sum(axis=1).argmax() :][:, :2] for x in RECORDS])
+
+
+def test_transposes_are_removed_through_a_choice_and_a_reversal(exported):
+    s = Sketch((1, 4, 5, 3))
+    x = s(ops.Transpose(), s.x, [0, 3, 1, 2])
+    chosen = s(ops.Select(), s(ops.Greater(), x, 0.5), x, s(ops.ReverseV2(), x, [-1]))
+    data, image = exported(s.giving(s(ops.Transpose(), chosen, [0, 2, 3, 1]))), noise(1, 4, 5, 3)
+    assert "TRANSPOSE" not in codes(flatbuffer.read(data))
+    np.testing.assert_array_equal(Runner(data).run([image])[0], np.where(image > 0.5, image, image[:, :, ::-1]))
+
+
+def test_a_final_custom_op_that_ranks_nothing_is_judged_with_the_rest():
+    s = Sketch((1, 3, 5, 2))
+    x = s(ops.Conv2D(padding=ops.Padding.SAME), s.x, noise(4, 1, 1, 2, seed=1), noise(4, seed=2))
+    options = np.int32([1, 2, 2]).tobytes()  # SAME, and the strides
+    inputs = [x, noise(1, 2, 2, 4, seed=3), noise(1, seed=4)]
+    mask = unknown(s, "Convolution2DTransposeBias", inputs, [(1, 6, 10, 1)], custom=True, custom_options=options)
+    report = nnexport.export(s.giving(mask), quantize="dynamic", data=noise(20, 1, 3, 5, 2)).report
+    assert [output["name"] for output in report.to_dict()["accuracy"]["outputs"]] == [mask.name]
 
 
 @pytest.mark.filterwarnings("ignore:.*will run in float32")

@@ -137,7 +137,7 @@ def test_detection_passes_through_and_the_rest_is_quantized_around_it(case):
     assert decibels(expected[2], outputs_of(small, records)[2]) > 25  # the scores
 
 
-@pytest.mark.filterwarnings("ignore:the verifier cannot judge", "ignore:accuracy is judged on what")
+@pytest.mark.filterwarnings("ignore:the verifier cannot judge", "ignore:.*ExampleSin.* stays in float32")
 @pytest.mark.parametrize(
     ("scheme", "weights"), [(None, ["float32"] * 2), ("int8", ["int8", "float32"]), ("dynamic", ["int8"] * 2)]
 )

@@ -7,6 +7,7 @@ from nnexport.analysis.regions import has_control, inner_tensors
 from nnexport.analysis.subgraphs import subgraph
 from nnexport.errors import NotSupportedError
 from nnexport.graph import Constant, DType, Graph, Node, Signature, Tensor
+from nnexport.ops.opaque import DETECTION
 from nnexport.runtime import Runner
 
 
@@ -60,13 +61,14 @@ def unrunnable_nodes(graph: Graph) -> list[Node]:
 
 
 def final_nodes(graph: Graph) -> list[Node]:
-    """The custom ops and non-maximum suppressions that no weighted op follows, as in a detector's post-processing.
+    """The ops that select among results and that no weighted op follows, as in a detector's post-processing.
 
     Its results are ranked and cut off, so a small error reorders them. What it reads is what shows the damage.
     """
     selecting = [node for node in graph.nodes if isinstance(node.op, ops.Opaque) and node.op.selects_results]
-    candidates = [*_custom_nodes(graph), *(() if has_control(graph) else selecting)]
-    return [node for node in candidates if _is_final(graph, node)]
+    return [
+        node for node in selecting if (node.op.code == DETECTION or not has_control(graph)) and _is_final(graph, node)
+    ]
 
 
 def detach(graph: Graph, nodes: list[Node], with_dependents: bool) -> Detached:

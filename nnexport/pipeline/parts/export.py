@@ -135,7 +135,9 @@ def _build_around(request: Request, graph: Graph, custom: list[Node], is_unrunna
     elif request.recipe:
         weighted = [node.label for node in detached.aside if isinstance(node.op, ops.WeightedOp)]
         cause = f". So does {listing(weighted)} after it, which only float16 and dynamic can shrink" if weighted else ""
-        warn(f"accuracy is judged on what {codes} reads, and the op stays in float32{cause}")
+        has_data = any(map(request.options.is_set, ("data", "eval_data")))
+        judged = f"accuracy is judged on what {codes} reads, and the op" if has_data else codes
+        warn(f"{judged} stays in float32{cause}")
     unchecked = Check("custom ops", "skipped", f"copied as in the source, and not checked: {what}")
     return built._replace(graph=graph, facts=with_checks(built.facts, unchecked))
 
