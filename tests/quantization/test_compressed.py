@@ -35,11 +35,11 @@ def test_weights_in_8_bits_are_not_clustered_even_if_an_outlier_leaves_them_few_
 
 def test_a_clustered_embedding_keeps_its_shared_values():
     graph = Graph([Tensor("tokens", (1, 4), DType.INT32)])
-    table = clustered(noise(50, 8) * np.geomspace(1, 0.2, 8, dtype=np.float32))
+    table = clustered(noise(50, 8) * np.geomspace(1, 0.05, 8, dtype=np.float32))
     rows = Emitter(graph, "words", ()).add(ops.Gather(), table, graph.inputs[0])
     graph.outputs = [Emitter(graph, "dense", ()).add(ops.FullyConnected(), rows, noise(3, 8), noise(3))]
     tokens = np.random.default_rng(0).integers(0, 50, (60, 4), np.int32)
-    stored = quantized(graph, data={"tokens": tokens}).nodes[0].inputs[0].data
+    stored = quantized(graph, "int8 | effort=fast", data={"tokens": tokens}).nodes[0].inputs[0].data
     assert len(np.unique(stored)) == 16
 
 
