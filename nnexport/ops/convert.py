@@ -98,7 +98,8 @@ class Cast(Op, code="CAST", options="CastOptions"):
         return [inputs[0].astype(self.out_data_type.numpy)]
 
     def limitation(self, node: Node, target: Target, dtype: DType) -> str | None:
-        if target is Target.MICRO and not self.kernels.has(target, self.out_data_type):
+        is_given = self.kernels.has(target, self.out_data_type) or self.out_data_type is DType.UINT32  # for signal ops
+        if target is Target.MICRO and not is_given:
             return f"a result of type {self.out_data_type}"
         return "real values" if dtype in QUANTIZED and node.inputs[0].dtype is DType.FLOAT32 else None
 

@@ -86,3 +86,10 @@ def test_tensorflows_bidirectional_lstm_is_as_wrong_as_its_faults_say(corpus):
 
     assert len(faulty) == 2 and verify(to_bytes(graph))
     assert squared_error(theirs) > 2 * squared_error(to_bytes(graph))
+
+
+def test_micro_casts_to_uint32_for_its_signal_ops():
+    pytest.importorskip("tflite_micro")
+    op = ops.Cast(in_data_type=DType.INT32, out_data_type=DType.UINT32)
+    graph = single(op, [Tensor("x", (2,), DType.INT32)], Tensor("y", (2,), DType.UINT32))
+    assert Runner(graph, "micro").run([np.int32([7, 2**31 - 1])])[0].tolist() == [7, 2**31 - 1]
