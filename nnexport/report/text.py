@@ -60,7 +60,7 @@ def _columns(text: str) -> int:
 
 def _export(facts: Facts) -> Iterator[str]:
     made = f"{facts.scheme} for {facts.target}" if facts.scheme else "layers and weights"
-    lines = [("wrote", listing(facts.written) or "no file"), ("from", f"{facts.source}, as {made}")]
+    lines = [("wrote", listing(facts.written) or "no file"), ("from", f"{facts.source}, as {made.removeprefix('as ')}")]
     if facts.file:
         lines += _file_lines(facts.file, _SHOWN, _SHOWN_KINDS)
     lines += speed_lines(facts)

@@ -209,3 +209,9 @@ def test_a_composite_runs_on_micro_only_once_it_is_exported(exported):
     with pytest.raises(NotSupportedError):
         start(program_for(graph, data, "micro"))
     np.testing.assert_array_equal(Runner(exported(data, target="micro"), "micro").run([RECORDS[0]])[0], abs(RECORDS[0]))
+
+
+def test_a_quantized_source_is_checked_on_one_kind_of_kernels(corpus):
+    """XNNPACK and the reference kernels differ by whole steps on this model."""
+    path = corpus / "reach" / "qat_cnn" / "tf_int8.tflite"
+    assert "equal to the graph before the passes" in str(nnexport.export(path, target="micro").report)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from nnexport import limits
-from nnexport.errors import DataError, NotSupportedError, place
+from nnexport.errors import DataError, FormatError, NotSupportedError, place
 from nnexport.flatbuffer import Serialized
 from nnexport.formats.oracle import Oracle
 from nnexport.formats.qdq import pairs_as_fake_quant
@@ -19,7 +19,7 @@ from nnexport.pipeline.checks.reading import ask_oracle, check_reading
 from nnexport.pipeline.data import Data
 from nnexport.pipeline.recurrence import allowed_forms
 from nnexport.pipeline.request import Request
-from nnexport.pipeline.targeting import legalize_float
+from nnexport.pipeline.targeting import default_kernels, legalize_float
 from nnexport.report.facts import Check, Verification
 from nnexport.runtime import Runner
 from nnexport.runtime.interpreters import Operators
@@ -50,20 +50,32 @@ def record_baseline(request: Request, graph: Graph, data: Data) -> Baseline | No
     feeds = list(records.sample(_CHECKED_RUNS * records.batch).feeds()) if records else None
     with place(request.source.name):
         try:
-            return run_baseline(_runnable(graph), feeds, "real input") if feeds else _run_on_probes(graph)
-        except (DataError, NotSupportedError) as error:
+            runnable, kernels = _runnable(graph), _baseline_kernels(request, graph)
+            return (
+                run_baseline(runnable, feeds, "real input", kernels)
+                if feeds
+                else _run_on_probes(graph, runnable, kernels)
+            )
+        except (DataError, FormatError, NotSupportedError) as error:
             error.fix = f"{error.fix}; or give real records with --data, or export it unchecked with --no-check"
             raise
 
 
-def _run_on_probes(graph: Graph) -> Baseline:
-    runnable = _runnable(graph)
+def _baseline_kernels(request: Request, graph: Graph) -> str:
+    """Integer kernels round differently from each other, so a quantized source runs on those that its copy will."""
+    if not is_quantized(graph):
+        return "xnnpack"
+    kernels = request.options.runtime or default_kernels(graph, request.target)
+    return default_kernels(graph, Target.MICRO) if kernels == "micro" else kernels  # it is not yet legalized for Micro
+
+
+def _run_on_probes(graph: Graph, runnable: Graph, kernels: str) -> Baseline:
     try:
-        return run_baseline(runnable, make_probes(graph), "random input")
+        return run_baseline(runnable, make_probes(graph), "random input", kernels)
     except DataError:
         for integers in CAUTIOUS_INTEGERS:
             with suppress(DataError):
-                return run_baseline(runnable, make_probes(graph, integers=integers), "random input")
+                return run_baseline(runnable, make_probes(graph, integers=integers), "random input", kernels)
         raise
 
 

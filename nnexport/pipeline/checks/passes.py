@@ -38,9 +38,9 @@ class Baseline(NamedTuple):
     origin: str  # what the report calls one feed, such as "real input"
 
 
-def run_baseline(graph: Graph, feeds: Sequence[Feed], origin: str) -> Baseline:
+def run_baseline(graph: Graph, feeds: Sequence[Feed], origin: str, kernels: str) -> Baseline:
     """Run `feeds`, and one more of small values if they leave some output unmoved, as a saturated softmax is."""
-    runner = Runner(graph)
+    runner = Runner(graph, kernels)
     baseline = Baseline(list(feeds), [runner.run(feed) for feed in feeds], origin)
     if not _informative(baseline, _tolerances(baseline)).any(axis=0).all():
         with suppress(DataError):  # a model with indices or a narrow domain may reject made-up values
