@@ -50,6 +50,31 @@ def test_a_constant_may_be_the_left_operand():
     assert_traced(Net(lambda x, gain: [gain * x, ops.exp(gain) - x, gain**2 / (1 + x * x)]), STEPS)
 
 
+def test_a_layer_may_give_a_constant_or_nothing():
+    class Positions(layers.Layer):
+        def call(self, x):
+            return ops.arange(ops.size(x) // ops.shape(x)[0] // 3 if ops.ndim(x) == 3 else 1, dtype="float32"), None
+
+    assert_traced(Net(lambda x, _, positions: x + positions(x)[0], Positions()), STEPS)
+
+
+def test_a_layer_that_was_built_with_an_open_size():
+    def function(x, _, project):
+        return (y := project(x)) * ops.arange(1, y.shape[1] + 1, dtype="float32")[:, None]
+
+    project = layers.EinsumDense("abc,cd->abd", (None, 5))
+    project.build((None, None, 4))
+    assert_traced(Net(function, project), STEPS)
+
+
+@pytest.mark.parametrize("axis", [-1, (1, 2)], ids=str)
+def test_a_softmax_that_is_given_a_mask(axis):
+    def function(x, _, softmax):
+        return [softmax(x, x > -1), softmax(x, mask=ops.cast(x[:, :1] > 0, "int32"))]
+
+    assert_traced(Net(function, layers.Softmax(axis)), STEPS)
+
+
 def test_control_flow_that_starts_from_constants():
     def function(x, gain):
         start = ops.zeros((ops.shape(x)[0], 4))

@@ -1,6 +1,6 @@
 """Lets symbolic tensors through code that was written for the tensors of Keras's backend."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -15,7 +15,7 @@ def symbols_accepted(keras: Any) -> Iterator[None]:
     """
     backend = import_module(f"{keras.__name__}.src.backend")
     is_symbolic = import_module(f"{backend.__name__}.common.keras_tensor").any_symbolic_tensors
-    functions = vars(getattr(backend, "ops", backend).numpy)
+    core = getattr(backend, "ops", backend)
 
     def either(concrete: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
         def function(*args: Any, **kwargs: Any) -> Any:
@@ -27,11 +27,16 @@ def symbols_accepted(keras: Any) -> Iterator[None]:
         """Of a symbolic tensor, Keras takes `x[None,]` and `x[1:,]`, but not `x[None]` or `x[1:]`."""
         return keras.ops.get_item(x, (key,) if key is None or key is ... or isinstance(key, slice) else key)
 
-    public = {name: function for name, function in vars(keras.ops.numpy).items() if not name.startswith("_")}
-    routed = {name: either(functions[name], public[name]) for name in public.keys() & functions.keys()}
+    def routed(module: Any, names: Iterable[str]) -> Any:
+        functions, public = vars(module), vars(keras.ops)
+        shared = (name for name in names if name in functions and name in public and not name.startswith("_"))
+        return patch.dict(functions, {name: either(functions[name], public[name]) for name in shared})
+
     # An array of numpy or JAX leaves an operator to its right operand only if it sees no way to convert that.
     with (
-        patch.dict(functions, routed),
+        routed(core.numpy, vars(keras.ops.numpy)),
+        routed(core.math, ["logsumexp"]),
+        routed(core, ["cast", "shape"]),
         patch.object(keras.KerasTensor, "__getitem__", get_item),
         patch.object(keras.KerasTensor, "__array_ufunc__", None, create=True),
         patch.object(keras.KerasTensor, "__jax_array__", property(_absent)),

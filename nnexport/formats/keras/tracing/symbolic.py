@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from math import prod
 from typing import Any
 from unittest.mock import patch
 
@@ -24,11 +24,14 @@ from nnexport.formats.keras.tracing.recording import (
     with_leaves,
 )
 
+_OF_SHAPES: dict[str, Callable[[Any], int]] = {"Ndim": len, "Size": prod}  # code branches on these, so they are numbers
+
 
 def trace_symbols(model: Any, interface: Interface, opened: set[int]) -> Recording:
     """It runs twice, since random numbers and counters would pass for constants. No variable keeps a change."""
     keras = keras_of(model)
-    with keras.StatelessScope(), _nodes_restored(model):
+    # Keras would note each symbolic call on the layer as a `Node`, which also refuses a constant or None as a result.
+    with keras.StatelessScope(), patch(f"{keras.layers.Layer.__module__}.Node", lambda **_: None, create=True):
         first, second = (_Tracer(Recording(model, interface, opened)).run() for _ in range(2))
     constants = [
         flattened([[event.args, event.kwargs, event.spec.config] for event in one.needed()]) for one in (first, second)
@@ -37,18 +40,6 @@ def trace_symbols(model: Any, interface: Interface, opened: set[int]) -> Recordi
         if isinstance(one, np.ndarray | float) and not np.array_equal(one, other, equal_nan=True):
             raise not_repeatable()
     return first
-
-
-@contextmanager
-def _nodes_restored(model: Any) -> Iterator[None]:
-    """Keras notes each symbolic call on the layer."""
-    lists = [nodes for layer in model._flatten_layers() for nodes in (layer._inbound_nodes, layer._outbound_nodes)]
-    lengths = list(map(len, lists))
-    try:
-        yield
-    finally:
-        for nodes, length in zip(lists, lengths):
-            del nodes[length:]
 
 
 class _Tracer:
@@ -100,6 +91,8 @@ class _Tracer:
         if isinstance(operation, self.keras.layers.Layer):
             spec = self.recording.spec_of(operation, [] if is_attention else [args, kwargs])
         elif is_keras_module(type(operation).__module__):
+            if (measure := _OF_SHAPES.get(type(operation).__name__)) is not None:
+                return measure(args[0].shape)
             if unrolled := self.unroller.method(operation):
                 return unrolled(*args, **kwargs)
             spec = operation_spec(type(operation).__name__, self.scopes[-1].name, self._settings(operation))
@@ -109,11 +102,7 @@ class _Tracer:
             spec = None
         if spec is None:
             return self._open(operation, args, kwargs)
-        self.is_inferring = True
-        try:
-            results = operation.compute_output_spec(*args, **kwargs)
-        finally:
-            self.is_inferring = False
+        results = self._results_like(operation, args, kwargs)
         if is_attention and release_of(operation) >= ATTENTION_TAKES:
             # Its code, which is not run here, would take the masks off its inputs. Later layers then see none.
             for x in [*args[:3], *(kwargs[name] for name in ("query", "value", "key") if name in kwargs)]:
@@ -128,6 +117,23 @@ class _Tracer:
             spec.result_shapes, spec.result_dtype = [list(y.shape)], y.dtype
         self.recording.events.append(Event(spec, args, kwargs, self._keep(results)))
         return results
+
+    def _results_like(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Tensors with the shapes and types of its results."""
+        keras = self.keras
+        self.is_inferring = True
+        try:
+            results = operation.compute_output_spec(*args, **kwargs)
+        finally:
+            self.is_inferring = False
+        is_open = any(y is not None and None in y.shape for y in flattened(plain(results)))
+        if not (is_open and isinstance(operation, keras.layers.Layer)):
+            return results
+        # Some layers, such as EinsumDense, state the open sizes that they were built with. A real call closes them.
+        args, kwargs = keras.tree.map_structure(
+            lambda x: keras.ops.zeros(x.shape, x.dtype) if isinstance(x, keras.KerasTensor) else x, (args, kwargs)
+        )
+        return operation.call(*args, **kwargs)
 
     def _note(self, kind: str, args: list[Any], like: list[Any]) -> list[Any]:
         results = [self.keras.KerasTensor(x.shape, x.dtype) for x in like]
