@@ -141,7 +141,7 @@ def _local_response(x: Symbol, depth_radius: int, bias: float, alpha: float, bet
 
 def _contrast(x: Symbol, factor: Any) -> Symbol:
     mean = symbols.reduce("mean", x, [-3, -2], True)
-    return (x - mean) * factor + mean
+    return (x - mean) * Symbol.of(factor) + mean
 
 
 def _cast(x: Symbol, DstT: str) -> Symbol | Restricted:
