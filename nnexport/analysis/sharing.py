@@ -11,13 +11,14 @@ def owns_weights(graph: Graph, node: Node) -> bool:
 
 
 def capped_node(graph: Graph, node: Node) -> Node | None:
-    """If `node` is a cap, MINIMUM(float x, constant), and the only reader of x: the node that computes x.
+    """If `node` is a cap, MINIMUM(x, constant), and the only reader of x: the node that computes x.
 
     The quantizer treats the two as one op. An integer range that ends at the cap does the capping for free.
     """
-    if isinstance(node.op, ops.Minimum) and isinstance(node.inputs[1], Constant) and node.dtype is DType.FLOAT32:
+    if isinstance(node.op, ops.Minimum) and isinstance(node.inputs[1], Constant):
         capped = node.inputs[0]
-        if graph.only_reader(capped) is node and capped.shape == node.output.shape:
+        is_real = capped.dtype is DType.FLOAT32 or capped.quantization is not None  # and no index or count
+        if is_real and graph.only_reader(capped) is node and capped.shape == node.output.shape:
             return graph.producer(capped)
     return None
 
