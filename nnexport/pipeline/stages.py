@@ -29,6 +29,7 @@ from nnexport.pipeline.speed import measure_speed
 from nnexport.pipeline.targeting import default_kernels, narrow_for_micro, prepare_float, suggest_arena
 from nnexport.report.describe import describe
 from nnexport.report.facts import Facts, FileFacts, Method, Search, Trial
+from nnexport.runtime import Runner
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -121,6 +122,10 @@ def build_file(request: Request) -> Built:
             built = quantize_and_judge(request, built, data, kernels, dump)
         except CheckError as error:  # no quantized file came about, so the report can only say why
             raise write_failure(request, built.facts, error) from None
+        if baseline and not data.any_records:
+            from nnexport.pipeline.checks.unmeasured import warn_of_collapse
+
+            warn_of_collapse(baseline, Runner(built.file, kernels))
 
     return built._replace(records=data.any_records)
 

@@ -139,3 +139,18 @@ def test_an_op_that_the_reference_kernels_lack_runs_on_the_builtin_ones():
     kernels = default_kernels(graph, Target.MICRO)
     assert kernels == ("builtin" if release < (2, 4) else "reference")  # which added the missing ELU
     np.testing.assert_allclose(Runner(graph, kernels).run([np.full((1, 4), -1)])[0], np.expm1(-1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("gain", [1, 1000])
+def test_without_data_a_collapse_shows_on_made_up_inputs(gain):
+    """One loud channel, which the next layer ignores, leaves `dynamic` no steps for the others."""
+    model, random = nnexport.Model(), np.random.default_rng(0)
+    first, second = random.normal(size=(12, 64)), random.normal(size=(64, 32))
+    first[:, 0], second[0] = first[:, 0] * gain, 0
+    model.add("input", input_shape="1:1:12")
+    model.add("fully_connected", unit=64).set_weights(first, np.zeros(64))
+    model.add("fully_connected", name="y", unit=32).set_weights(second, np.zeros(32))
+    with warnings.catch_warnings(record=True) as found:
+        warnings.simplefilter("always")
+        nnexport.export(model, quantize="dynamic")
+    assert ["made-up inputs" in str(one.message) and "'y'" in str(one.message) for one in found] == [True] * (gain > 1)
