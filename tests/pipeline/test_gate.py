@@ -141,7 +141,7 @@ def test_an_op_that_the_reference_kernels_lack_runs_on_the_builtin_ones():
     np.testing.assert_allclose(Runner(graph, kernels).run([np.full((1, 4), -1)])[0], np.expm1(-1), rtol=1e-5)
 
 
-@pytest.mark.parametrize("gain", [1, 1000])
+@pytest.mark.parametrize("gain", [1, 100_000])
 def test_without_data_a_collapse_shows_on_made_up_inputs(gain):
     """One loud channel, which the next layer ignores, leaves `dynamic` no steps for the others."""
     model, random = nnexport.Model(), np.random.default_rng(0)
