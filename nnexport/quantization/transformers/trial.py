@@ -1,6 +1,8 @@
 """The held-out check of this folder's rewrites. They change the graph, so it comes before all other methods."""
 
+from nnexport import flatbuffer
 from nnexport.analysis.interval import EVERYTHING
+from nnexport.analysis.weight_structure import is_compressed
 from nnexport.datasets import Dataset
 from nnexport.graph import Graph
 from nnexport.quantization.calibration.ranges import build_calibrated
@@ -14,6 +16,9 @@ from nnexport.quantization.validation import Validator
 # Feeds on which each form is calibrated, and on which it is then measured. More decide close calls better, but the
 # two forms of a transformer usually differ manyfold.
 _FEEDS = 8
+# Who prunes or clusters a model wants a small download, and the added ops do not compress as its weights do. So where
+# they grow the file by more than a twentieth, they have to halve the error.
+_MOST_GROWTH, _WORTH_GROWTH = 1.05, 0.5
 _NAME = "transformer rewrites"
 
 
@@ -26,8 +31,17 @@ def prepare_best(graph: Graph, precisions: Precisions, data: Dataset) -> tuple[P
     sample = fitting.sample(_FEEDS * data.batch)
     plain = prepare(graph.copy(), precisions, sample)
     validator = Validator(graph, held_out.sample(_FEEDS * data.batch), EVERYTHING)
-    forms = (_quickly_quantized(form, precisions, sample) for form in (prepared, plain))
-    verdict = judged(_NAME, *validator.errors(forms))
+    sizes: list[int] = []
+
+    def quantized(form: Prepared) -> Graph:
+        built = _quickly_quantized(form, precisions, sample)
+        sizes.append(flatbuffer.write(built).size)
+        return built
+
+    error, without = validator.errors(map(quantized, (prepared, plain)))
+    verdict = judged(_NAME, error, without)
+    if sizes[0] > _MOST_GROWTH * sizes[1] and error > _WORTH_GROWTH * without and is_compressed(graph):
+        verdict = Method(_NAME, "dropped", f"{verdict.reason}, which is not worth their size in a compressed model")
     return prepared if verdict.outcome == "kept" else prepare(graph.copy(), precisions, data), [verdict]
 
 

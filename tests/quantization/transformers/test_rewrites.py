@@ -147,3 +147,16 @@ def test_a_massive_result_leaves_fine_steps_to_the_other_rows(monkeypatch, sign)
     with_it = decibels(graph, quantized(graph, FAST, data=fitting), fresh)
     monkeypatch.setattr(rewrites, "take_out_peaks", lambda *_: None)
     assert with_it > decibels(graph, quantized(graph, FAST, data=fitting), fresh) + 10
+
+
+@pytest.mark.parametrize(
+    ("outlier", "pruned", "outcome"), [(20, False, "kept"), (20, True, "dropped"), (60, True, "kept")]
+)
+def test_in_a_small_pruned_model_they_have_to_be_worth_their_size(outlier, pruned, outcome):
+    graph = Transformer(outlier=outlier).graph
+    for node in graph.nodes:
+        if pruned and isinstance(node.op, ops.WeightedOp):
+            node.inputs[1].data[:, ::2] = 0
+    quantizer = Quantizer(graph, Recipe.of("int8"), open_dataset(records(graph), graph))
+    quantizer.build(quantizer.plan)
+    assert quantizer.methods(quantizer.plan)[0][:2] == ("transformer rewrites", outcome)
