@@ -88,9 +88,11 @@ def test_control_flow_that_starts_from_constants():
 
 
 @pytest.mark.parametrize(
-    "options", [{"return_state": True}, {"go_backwards": True}, {"zero_output_for_mask": True}], ids=str
+    "switches",
+    ["return_state", "go_backwards", "zero_output_for_mask", "go_backwards zero_output_for_mask unroll"],
 )
-def test_a_cell_of_ones_own_with_a_mask(options):
+def test_a_cell_of_ones_own_with_a_mask(switches):
+    options = dict.fromkeys(switches.split(), True)
     parts = layers.Embedding(10, 4, mask_zero=True), layers.RNN(Cell(), return_sequences=True, **options)
     assert_traced(Net(lambda x, _, words, loop: loop(words(x)), *parts), TOKENS)
 

@@ -156,6 +156,25 @@ def test_a_mask_and_a_cell_of_ones_own(k):
     assert_traced(build(k, function, {"shape": (5,), "dtype": "int32"}), [tokens])
 
 
+@pytest.mark.filterwarnings("ignore:.*was passed an input with a mask")
+@both_versions
+def test_a_masked_backward_cell_in_tensorflows_ops_has_the_right_steps_zeroed(k):
+    class Cell(k.layers.Layer):
+        state_size = 4
+
+        def call(self, x, states):
+            return (y := tf.tanh(x + states[0] / 2)), [y]
+
+    def function(tokens):
+        x = k.layers.Embedding(10, 4, mask_zero=True)(tokens)
+        alone = k.layers.RNN(Cell(), True, True, go_backwards=True, zero_output_for_mask=True)
+        return [k.layers.Bidirectional(k.layers.RNN(Cell(), return_sequences=True))(x), *alone(x)]
+
+    tokens = np.array([[3, 1, 4, 0], [0, 5, 9, 2]], np.int32)
+    with k.utils.custom_object_scope({"Cell": Cell}):
+        assert_traced(build(k, function, {"shape": (4,), "dtype": "int32"}), [tokens])
+
+
 def test_equality_compares_values_and_the_model_is_left_as_it_was():
     model = build(
         keras, keras.layers.Lambda(lambda x: ops.where(x == 3, 0, x), (5,)), {"shape": (5,), "dtype": "int32"}

@@ -130,17 +130,23 @@ class Unroller:
         steps, outputs = self._slices(sequences, axis=1), list[Any]()
         flags = [None] * len(steps) if mask is None else self._slices(ops.cast(mask, "bool"), axis=1)
         keywords = {"training": training} if getattr(layer.cell, "_call_has_training_arg", False) else {}
+        # Where TensorFlow and PyTorch unroll, they zero the outputs last, by a mask that they have not reversed.
+        is_jax = self.keras.backend.backend() == "jax"
+        zeros_last = layer.zero_output_for_mask and layer.unroll and layer.return_sequences and not is_jax
+        zeros_each = layer.zero_output_for_mask and not zeros_last
         for x, is_real in list(zip(steps, flags))[::way]:
             y, new = layer.cell(x, states, **keywords)
             new = self.keras.tree.pack_sequence_as(states, self.flatten(new))
             if is_real is not None:
-                skipped = outputs[-1] if outputs and not layer.zero_output_for_mask else self.each(ops.zeros_like, y)
-                if self.keras.backend.backend() == "jax" and not (layer.unroll or layer.zero_output_for_mask):
+                skipped = outputs[-1] if outputs and not zeros_each else self.each(ops.zeros_like, y)
+                if is_jax and not (layer.unroll or layer.zero_output_for_mask):
                     # Its loop takes the first state, of the last cell if they are stacked, for the previous output.
                     skipped = self.flatten(states[-1] if self.keras.tree.is_nested(states[0]) else states)[0]
                 y, new = self._by_record(is_real, y, skipped), self._by_record(is_real, new, states)
             outputs.append(y)
             states = new
+        if zeros_last and mask is not None:
+            outputs = [self._by_record(is_real, y, self.each(ops.zeros_like, y)) for is_real, y in zip(flags, outputs)]
         result = self._stacked(outputs, axis=1) if layer.return_sequences else outputs[-1]
         return (result, *states) if layer.return_state else result
 

@@ -14,7 +14,7 @@ from nnexport.errors import NotSupportedError
 from nnexport.formats.keras.interface import Interface, keras_of, plain
 from nnexport.formats.keras.live import is_container
 from nnexport.formats.keras.network import Spec, flattened, mapped
-from nnexport.formats.keras.tracing.graph_control import inlined
+from nnexport.formats.keras.tracing.graph_control import inlined, unrolling
 from nnexport.formats.keras.tracing.recording import (
     Event,
     Recording,
@@ -59,9 +59,9 @@ class _Tracer:
 
         with inlined(tf), ExitStack() as stack:
             for layer in recording.model._flatten_layers():
-                stack.enter_context(patch.dict(vars(layer), call=self._watching(layer, layer.call)))
                 if hasattr(layer, "unroll") and not recording.spec_of(layer, []):  # with a cell of the user's own
-                    stack.enter_context(patch.dict(vars(layer), unroll=True))
+                    stack.enter_context(patch.dict(vars(layer), unrolling(tf, layer)))
+                stack.enter_context(patch.dict(vars(layer), call=self._watching(layer, layer.call)))
             # TFLite has one op for each, while TensorFlow makes them of several.
             keras_ops = getattr(keras_of(recording.model), "ops", None)
             for module, name in [(tf.nn, "gelu"), *[(keras_ops, "argmax"), (keras_ops, "argmin")] * bool(keras_ops)]:

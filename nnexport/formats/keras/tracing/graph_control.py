@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 from unittest.mock import patch
 
@@ -53,3 +53,30 @@ def inlined(tf: Any) -> Iterator[None]:
             yield
     finally:
         tf.config.run_functions_eagerly(was_eager)
+
+
+def unrolling(tf: Any, layer: Any) -> dict[str, Any]:
+    """The attributes with which a recurrent layer writes out its steps, and still computes what it does without them.
+
+    Unrolled, Keras zeroes a backward layer's outputs by a mask that it has not reversed. So that is done here instead.
+    """
+    switches = ("go_backwards", "zero_output_for_mask", "return_sequences")
+    if layer.unroll or not all(getattr(layer, switch, False) for switch in switches):
+        return {"unroll": True}
+    call, time_axis = layer.call, 0 if getattr(layer, "time_major", False) else 1
+
+    @wraps(call)
+    def zeroing(*args: Any, **kwargs: Any) -> Any:
+        results = call(*args, **kwargs)
+        if (mask := tf.nest.flatten(kwargs.get("mask"))[0]) is None:
+            return results
+        is_real = tf.reverse(tf.cast(mask, tf.bool), [time_axis])
+
+        def zeroed(y: Any) -> Any:
+            return tf.where(tf.reshape(is_real, [*y.shape[:2], *[1] * (y.shape.rank - 2)]), y, tf.zeros_like(y))
+
+        outputs, *states = results if layer.return_state else [results]
+        outputs = tf.nest.map_structure(zeroed, outputs)
+        return type(results)([outputs, *states]) if layer.return_state else outputs
+
+    return {"unroll": True, "zero_output_for_mask": False, "call": zeroing}
