@@ -136,6 +136,10 @@ class Model:
         if not names:
             return self
         outputs = {name: (self._outputs or {}).get(name) or Connection(self[name].name) for name in names}
+        for name, end in outputs.items():
+            before = [layer.type_name for layer in wiring.running_order(self._layers, [self._layers[end.layer]])]
+            if before.count("loop_start") > before.count("loop_end"):
+                raise UsageError(f"'{name}' lies inside a loop", fix="name one of its results instead")
         needed = set(wiring.running_order(self._layers, (self._layers[end.layer] for end in outputs.values())))
         cut = copy(self)
         cut._layers, cut._outputs = {name: layer for name, layer in self._layers.items() if layer in needed}, outputs

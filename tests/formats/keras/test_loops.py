@@ -6,7 +6,7 @@ import pytest
 from keras import ops
 
 import nnexport
-from nnexport.errors import ShapeError
+from nnexport.errors import ShapeError, UsageError
 from tests.formats.keras.helpers import assert_matches, build, run
 
 
@@ -37,6 +37,11 @@ def test_each_record_goes_round_as_often_as_it_would_alone(tmp_path):
     expected = [np.concatenate([model(record[None]) for record in x])]
     assert_matches(model, tmp_path, (), [x], expected)
     assert "WHILE" in {kind.code for kind in nnexport.export(model, check=False).report.file.operators}
+
+
+def test_a_model_cannot_end_inside_a_loop():
+    with pytest.raises(UsageError, match="'it/loopstart' lies inside a loop"):
+        nnexport.export(build(keras, Halving(name="it"), (3,)), outputs=["it/loopstart"])
 
 
 def test_a_loop_end_needs_its_own_start():
