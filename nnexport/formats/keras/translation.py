@@ -50,7 +50,12 @@ def translate(saved: Saved, input_shape: Any, ends: Sequence[str] = ()) -> Model
             with place(_layer_of(network, ref)):
                 raise mixes_records()
     draft.model.set_outputs(dict(zip(network.outputs, outputs)))
-    return draft.model.ending_at(ends)
+    model = draft.model.ending_at(ends)
+    for name, y in (model.stated_outputs or {}).items():  # a layer within a nested model has become an output only now
+        if y in draft.restricted and not draft.restricted[y].may_be_output:
+            with place(f"layer '{name}'"):
+                raise draft.restricted[y].refusal()
+    return model
 
 
 def _layer_of(network: Network, ref: Ref) -> Spec:

@@ -201,3 +201,19 @@ def test_a_quantized_warp_takes_its_cells_and_their_weights_from_the_same_place(
     data = nnexport.export(model, quantize="int8", data={"x0": images, "x1": moves}, batch=24, force=True).data
     expected = np.asarray(model([images, moves]))
     assert np.std(Runner(data).run([images, moves])[0] - expected) < 0.15 * expected.std()
+
+
+def test_a_nested_model_cannot_end_at_a_result_that_is_not_stored_as_keras_has_it(tmp_path):
+    inner = build(keras, lambda x: ops.abs(ops.polar(x, x)), (4,))
+    name, path = inner.operations[1].name, save(build(keras, inner, (4,)), tmp_path)
+    [name] = [layer.name for layer in nnexport.load(path) if layer.name.endswith(name)]
+    with pytest.raises(nnexport.Error, match=f"'{name}': a complex tensor"):
+        nnexport.export(path, outputs=[name])
+
+
+@pytest.mark.parametrize("k", [keras, tf_keras], ids=["rounded", "not rounded"])
+def test_a_resize_of_bytes_overshoots_only_where_that_of_keras_does(k, tmp_path):
+    model = build(k, k.layers.Resizing(7, 9, "lanczos3"), {"shape": (4, 5, 2), "dtype": "uint8"})
+    edges = np.random.default_rng(0).integers(0, 2, (2, 4, 5, 2), np.uint8) * np.uint8(255)
+    [found] = run(nnexport.export(save(model, tmp_path), batch=2).data, [edges])
+    np.testing.assert_allclose(found.astype(float), np.asarray(model(edges), float), atol=1)

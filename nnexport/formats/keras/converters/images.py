@@ -19,6 +19,7 @@ _RANDOM_IN_KERAS_3 = (
     *("Invert", "Perspective", "Posterization", "Saturation", "Sharpness", "Shear"),
 )
 _WITH_KERNELS = ("nearest", "bilinear")
+_INTEGERS_STAY = (3, 6)  # the first release that rounds a resized image of integers, and clips it to its type
 
 
 @converts("RepeatVector", reads="n!")
@@ -36,7 +37,8 @@ def _as_operation(call: Call, size: list[int], **options: Any) -> Connection:
     from nnexport.formats.keras.converters.operations.resizing import resize
     from nnexport.formats.keras.symbols import Symbol, finish
 
-    x = Symbol.reading(call, call.x).float()
+    x = Symbol.reading(call, call.x)
+    x = x if call.release >= _INTEGERS_STAY else x.float()
     return finish(call, resize(x, size, call.settings["interpolation"], data_format=data_format(call), **options))[0]
 
 
