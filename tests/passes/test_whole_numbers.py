@@ -54,3 +54,12 @@ def test_a_model_of_integers_alone_can_be_quantized():
     layers = [("cumsum", "name=sum | axis=1"), ("constant", "name=cap | shape=3 | value=99 | dtype=int32")]
     found = quantized_results(x, *layers, ("function", "function=minimum | input_layers=sum,cap"))
     np.testing.assert_array_equal(found, np.minimum(x.cumsum(1), 99))
+
+
+@pytest.mark.filterwarnings("ignore::nnexport.ExportWarning")
+def test_the_magnitude_of_a_spectrum_is_no_whole_number():
+    sketch, x = Sketch((1, 1, 8)), np.random.default_rng(0).normal(0, 3, (60, 1, 1, 8)).astype(np.float32)
+    sizes = sketch(ops.ComplexAbs(), sketch(ops.Rfft2D(), sketch.x, [1, 8]))
+    graph = sketch.giving(sketch(ops.Cast(in_data_type=DType.FLOAT32, out_data_type=DType.INT32), sizes))
+    [found] = Runner(nnexport.export(graph, quantize="int8", data=x, force=True).data).run_many([x])
+    assert np.mean(found == np.floor(abs(np.fft.rfft(x)))) > 0.9

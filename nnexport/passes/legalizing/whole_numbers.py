@@ -97,6 +97,10 @@ def _is_whole(graph: Graph, tensor: Tensor) -> bool:
         elif node and isinstance(node.op, _KEEP_WHOLE):
             pending += [operand for operand in node.operands if operand not in seen]
             seen.update(node.operands)
-        elif not node or not (isinstance(node.op, _MAKE_WHOLE) or node.dtype is not DType.FLOAT32):
+        elif not (node and _makes_whole(node)):
             return False
     return True
+
+
+def _makes_whole(node: Node) -> bool:
+    return isinstance(node.op, _MAKE_WHOLE) or (isinstance(node.op, ops.Cast) and node.dtype.numpy.kind in "biu")
