@@ -5,7 +5,7 @@ import pytest
 
 import nnexport
 from nnexport import ops
-from nnexport.graph import Emitter, Graph, Tensor
+from nnexport.graph import DType, Emitter, Graph, Tensor
 from nnexport.lowering.control import branch, loop, repeat
 from nnexport.quantization.gptq.iterations import sample_iterations
 from nnexport.runtime import Runner
@@ -113,3 +113,12 @@ def test_a_blend_of_the_state_and_a_new_value_gets_no_further_ops():
         return build.add(ops.Add(), build.add(ops.Mul(), gate, state), new)
 
     assert [node.op.code for node in Runner(in_int8(recurrence(update))).graph.nodes].count("SUB") == 1
+
+
+@pytest.mark.filterwarnings("ignore::nnexport.errors.ExportWarning")
+def test_a_state_of_integers_stays_exact():
+    graph, records = Graph([x := Tensor("x", (1, 2), DType.INT32)]), np.arange(48, dtype=np.int32).reshape(24, 1, 2)
+    build = Emitter(graph, "it", ("it",))
+    graph.outputs = repeat(build, 2, [x], lambda _, state: [build.add(ops.Add(), build.add(ops.Mul(), *state, x), x)])
+    [found] = Runner(nnexport.export(graph, quantize="int8", data=records).data).run_many([records])
+    np.testing.assert_array_equal(found, records**3 + records**2 + records)

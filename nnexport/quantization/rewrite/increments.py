@@ -13,7 +13,7 @@ import numpy as np
 from nnexport import ops
 from nnexport.analysis.interval import Interval
 from nnexport.analysis.producers import private_producer, producer_of
-from nnexport.graph import Constant, Emitter, Graph, Node, Op, Quantization, Tensor
+from nnexport.graph import Constant, DType, Emitter, Graph, Node, Op, Quantization, Tensor
 from nnexport.passes.rewriting import remove_dead_producers
 
 ACCUMULATE = "accumulate"  # the role of ADD(state, increment)
@@ -33,7 +33,7 @@ def spell_increments(graph: Graph, wanted: Callable[[Node], bool]) -> dict[Tenso
     for end in graph.nodes:
         if isinstance(end.op, ops.LoopEnd | ops.AssignVariable):
             state, updated = end.inputs[:2]
-            if (node := producer_of(graph, updated)) and wanted(node):
+            if state.dtype is DType.FLOAT32 and (node := producer_of(graph, updated)) and wanted(node):
                 _spell(graph, updated, state, pinned)
     return pinned
 
