@@ -207,3 +207,12 @@ def test_other_scalings_by_plain_arithmetic_are_not_taken_for_statistics(table):
     quartiles = np.subtract(*np.quantile(table, [0.75, 0.25], axis=0))
     for shift, by in ((low, high - low), ((low + high) / 2, (high - low) / 2), (middle, quartiles), (low, np.ones(4))):
         assert warning(scaling_first(shift, by), table) == ""
+
+
+@pytest.mark.parametrize(("shape", "widths"), [((1, 1), (4,)), ((1, 4), (1, 1, 4)), ((1, 4, 4), (4, 1))], ids=str)
+def test_distances_to_centres_are_not_taken_for_statistics(shape, widths):
+    """Their constants do not have one number for each column of the input."""
+    sketch = Sketch(shape)
+    gaps = sketch(ops.Sub(), sketch.x, np.float32([-2, -1, 1, 2]))
+    graph = sketch.giving(sketch(ops.Div(), gaps, np.float32([0.1, 0.2, 0.3, 0.4]).reshape(widths)))
+    assert warning(graph, noise(100, *shape[1:])) == ""

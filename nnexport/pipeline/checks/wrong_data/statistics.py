@@ -43,6 +43,8 @@ def by_arithmetic(sample: Sample) -> Finding | None:
     deviation = divisor_of(readers[0]) if len(readers) == 1 else None
     if deviation is None or deviation.size not in (1, mean.size) or (deviation == 1).all():
         return None
+    if readers[0].output.shape != shift.inputs[0].shape:  # such as each value's distances to several centres
+        return None
     results = np.array(list(sample.run(sample.runner([readers[0].output]))))
     if 1 / _SCALED_TOP <= np.abs(results).max() <= _SCALED_TOP:
         return None
