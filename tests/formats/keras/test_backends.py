@@ -93,6 +93,8 @@ def test_control_flow_that_starts_from_constants():
 )
 def test_a_cell_of_ones_own_with_a_mask(switches):
     options = dict.fromkeys(switches.split(), True)
+    if "unroll" in options and keras.backend.backend() == "torch":
+        pytest.skip("Keras itself fails on this layer")
     parts = layers.Embedding(10, 4, mask_zero=True), layers.RNN(Cell(), return_sequences=True, **options)
     assert_traced(Net(lambda x, _, words, loop: loop(words(x)), *parts), TOKENS)
 

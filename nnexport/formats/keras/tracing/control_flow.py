@@ -130,10 +130,11 @@ class Unroller:
         steps, outputs = self._slices(sequences, axis=1), list[Any]()
         flags = [None] * len(steps) if mask is None else self._slices(ops.cast(mask, "bool"), axis=1)
         keywords = {"training": training} if getattr(layer.cell, "_call_has_training_arg", False) else {}
-        # Where TensorFlow and PyTorch unroll, they zero the outputs last, by a mask that they have not reversed.
+        # With unroll=True, JAX zeroes no output. The others zero them last, by a mask that they have not reversed.
         is_jax = self.keras.backend.backend() == "jax"
-        zeros_last = layer.zero_output_for_mask and layer.unroll and layer.return_sequences and not is_jax
-        zeros_each = layer.zero_output_for_mask and not zeros_last
+        zeros = layer.zero_output_for_mask and not (is_jax and layer.unroll)
+        zeros_last = zeros and layer.unroll and layer.return_sequences
+        zeros_each = zeros and not zeros_last
         for x, is_real in list(zip(steps, flags))[::way]:
             y, new = layer.cell(x, states, **keywords)
             new = self.keras.tree.pack_sequence_as(states, self.flatten(new))
