@@ -87,6 +87,16 @@ def test_control_flow_that_starts_from_constants():
     assert_traced(Net(function), STEPS)
 
 
+def test_a_loop_that_counts_up_to_a_computed_bound():
+    def function(x, _):
+        bound = ops.argmax(x[0, 1])
+        return ops.while_loop(lambda count, _: count < bound, lambda count, y: (count + 1, y * 2), (0, x))[1]
+
+    model, expected = Net(function), [x * 2 ** x[1].argmax() for x in STEPS]
+    model(ops.convert_to_tensor(STEPS))
+    np.testing.assert_allclose(run(nnexport.export(model, batch=2, check=False).data, [STEPS])[0], expected)
+
+
 @pytest.mark.parametrize(
     "switches",
     ["return_state", "go_backwards", "zero_output_for_mask", "go_backwards zero_output_for_mask unroll"],

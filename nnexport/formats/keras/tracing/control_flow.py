@@ -89,11 +89,15 @@ class Unroller:
         return tuple(state[1:]) if is_tuple else state[1]
 
     def _variable(self, value: Any) -> Any:
-        """A counter keeps its value. Other constants become symbolic: TensorFlow's cannot be added to one that is."""
+        """A counter keeps its value, in numpy, and other constants become symbolic.
+
+        A tensor of TensorFlow's could not be the left operand of a symbolic one, as in `count < length`.
+        """
         if isinstance(value, self.keras.KerasTensor):
             return value
         x = self.ops.convert_to_tensor(value)
-        return x if not len(x.shape) and "float" not in str(x.dtype) else self.note("Copy", [x], [x])[0]
+        is_counter = not len(x.shape) and "float" not in str(x.dtype)
+        return self.ops.convert_to_numpy(x)[()] if is_counter else self.note("Copy", [x], [x])[0]
 
     def _loop(self, state: list[Any], goes_on: Any, advance: Any) -> Any:
         def packed(values: list[Any]) -> Any:
