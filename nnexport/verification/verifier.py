@@ -137,11 +137,10 @@ def _layout_faults(contents: flatbuffer.Contents, target: Target) -> Iterator[Fi
     if contents.uses_offsets and target is not Target.LITERT:
         message = "the weights are stored by offset, as in a file above 2 GB, which TFLite Micro misreads"
         yield Finding("", "", message, Severity.UNSAFE)
-    nodes = (node for stored in contents.subgraphs for node in stored.graph.nodes)
-    for node in nodes if target is not Target.LITERT else ():
-        if node.op.code == "STABLEHLO_COMPOSITE":  # the other rules see only its decomposition
-            yield Finding(node.name, node.op.code, f"{target} has no kernel for this op", Severity.WRONG)
     for stored in contents.subgraphs if target is not Target.LITERT else ():
+        for node in stored.graph.nodes:
+            if node.op.code == "STABLEHLO_COMPOSITE":  # the other rules see only its decomposition
+                yield Finding(node.name, node.op.code, f"{target} has no kernel for this op", Severity.WRONG)
         for node in flatbuffer.growing_lists(stored.graph):
             message = f"its parts change their sizes as the loop runs, but {target} plans its memory once"
             yield Finding(node.name, node.op.code, message, Severity.UNSAFE)

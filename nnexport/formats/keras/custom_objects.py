@@ -40,7 +40,7 @@ def load_with_keras(path: Path, custom_objects: Any, wrappers: Collection[str] =
         except Exception as error:
             fix = "define each of its classes and functions, and import what its Lambdas use, in that module"
             if set(wrappers) & set(QUANTIZING) and zipfile.is_zipfile(path):
-                fix = "it never can with quantizing wrappers in a .keras file: save as .h5, or export the live model"
+                fix = "Keras cannot load quantizing wrappers from .keras, so save as .h5, or export the live model"
             raise FormatError(f"Keras cannot load it ({gist(error)})", fix=fix) from error
 
 

@@ -130,9 +130,8 @@ class _Island:
                 if self._merges_ahead(tensor, have):
                     continue
                 if isinstance(producer.op, ops.Pad):
-                    total += sum(_moves_values(tensor.shape, have, order_of(node)) for node in exits) / len(
-                        self.tensors
-                    )
+                    after_pad = sum(_moves_values(tensor.shape, have, order_of(node)) for node in exits)
+                    total += after_pad / len(self.tensors)
             elif tensor in self.entries:
                 have = inverse(order_of(self.entries[tensor]))
             elif inner == len(readers) and self._merges_behind(tensor, order):

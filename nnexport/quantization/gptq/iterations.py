@@ -12,9 +12,8 @@ from nnexport.runtime import Runner
 
 # Neighbouring iterations are alike, so a few from each of many feeds tell more than all those of a few.
 _MOST_ITERATIONS = 32
-_ENOUGH_SAMPLES = (
-    4096  # no further feed is run once there are as many. More estimate a Hessian better, and take longer.
-)
+# No further feed is run once there are this many. More estimate a Hessian better, and take longer.
+_ENOUGH_SAMPLES = 4096
 _MOST_VALUES = 1 << 24  # in all samples together, which bounds the memory
 _NOT_COMPUTED = np.inf
 
@@ -45,10 +44,8 @@ def _recorded(graph: Graph, loop: Region, tensor: Tensor, count: int) -> Tensor:
     """
     length = iterations(graph, loop, loop.condition) or count
     stride = -(-length // count)
-    build, slot = (
-        Emitter(graph, f"{tensor.name}:sampled", ()),
-        -len(graph),
-    )  # no other pair has this slot or a lower one
+    build = Emitter(graph, f"{tensor.name}:sampled", ())
+    slot = -len(graph)  # no other carried value has this slot or a lower one
     blank = np.full((-(-length // stride), tensor.size), _NOT_COMPUTED, np.float32)
     table = build.add(ops.LoopStart(region=loop.name, slot=slot), blank)
     position = build.add(ops.LoopStart(region=loop.name, slot=slot - 1), [0, 0])

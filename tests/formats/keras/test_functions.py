@@ -14,7 +14,7 @@ from keras import ops
 
 import nnexport
 from nnexport.formats.keras import tracing
-from nnexport.formats.keras.converters.operations import keras_operation
+from nnexport.formats.keras.converters.operations import named_operation
 from nnexport.formats.keras.tracing.symbolic import trace_symbols
 from nnexport.runtime import Runner
 from tests.formats.keras.function_cases import (
@@ -155,7 +155,7 @@ def operation_of(function):
     """What reads the class of operation that the function makes."""
     kinds = [name for name in function.__code__.co_names if inspect.isclass(function.__globals__.get(name))]
     kinds = [kind for kind in kinds if issubclass(function.__globals__[kind], keras.Operation)]
-    return keras_operation(kinds[0]) if kinds else None
+    return named_operation(kinds[0]) if kinds else None
 
 
 def test_each_argument_that_is_read_is_varied():

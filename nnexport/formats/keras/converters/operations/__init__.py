@@ -49,10 +49,5 @@ def _find(name: str, modules: tuple[str, ...]) -> Operation | None:
 
 
 def named_operation(name: str) -> Operation | None:
-    """One of Keras, or with `raw.` before its name, of a TensorFlow graph."""
+    """By the name of its class in Keras, or by `raw.` and the name of an op in a TensorFlow graph."""
     return _find(name, ("graph_ops", "graph_indexing", "complex_numbers") if name.startswith("raw.") else _OF_KERAS)
-
-
-def keras_operation(name: str) -> Operation | None:
-    """By the name of its class in Keras."""
-    return _find(name, _OF_KERAS)

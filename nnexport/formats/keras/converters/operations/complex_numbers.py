@@ -29,9 +29,9 @@ def _parts(z: Any) -> Parts:
     """Of a complex or a real operand, which may be a constant."""
     if isinstance(z, Restricted):
         return z.symbol[..., 0], z.symbol[..., 1]
-    return (
-        (z, Symbol.of(np.zeros(z.shape))) if isinstance(z, Symbol) else (Symbol.of(np.real(z)), Symbol.of(np.imag(z)))
-    )
+    if isinstance(z, Symbol):
+        return z, Symbol.of(np.zeros(z.shape))
+    return Symbol.of(np.real(z)), Symbol.of(np.imag(z))
 
 
 def polar(abs_: Any, angle: Any) -> Restricted:
@@ -108,6 +108,7 @@ _TO_REAL: dict[str, Callable[[Symbol, Symbol], Symbol]] = {
     "imag": lambda _, b: b,
     "angle": lambda a, b: function("arctan2", b, a),
 }
+# For real operands. With a complex one, `Operation` picks the function of the same name from the second table.
 register_all(
     {
         "polar": polar,

@@ -180,7 +180,8 @@ def _segments(
     """`y` says for each index of axis 0 which segment it belongs to."""
     x.touch_batch()
     count = int(np.max(np.asarray(y if y.value is None else y.value))) + 1 if num_segments is None else num_segments
-    # A product needs no copy of x for each segment. A constant may be a mask's infinity, which it would make NaN.
+    # A matrix product needs no copy of x for each segment, but 0 * inf spreads NaN to the other segments. So it is not
+    # used for a constant, which may be a mask of infinities.
     if kind == "sum" and x.is_float and x.value is None:
         return symbols.matmul(one_hot(y.flat(), count, 0), x.reshape(y.size, -1)).reshape(count, *x.shape[1:])
     belongs = one_hot(y, count, 0, "bool").reshape(count, -1, *(1,) * (x.rank - 1))

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from nnexport.formats.keras import symbols
-from nnexport.formats.keras.converters.operations import activations, indexing, keras_operation, reductions, shapes
+from nnexport.formats.keras.converters.operations import activations, indexing, named_operation, reductions, shapes
 from nnexport.formats.keras.converters.operations.elementwise import clip, maximum
 from nnexport.formats.keras.converters.operations.table import register, register_all, require, typed
 from nnexport.formats.keras.symbols import Symbol, reduce
@@ -35,7 +35,7 @@ def register_alike(prefix: str, words: str) -> None:
 
 
 def of_keras(name: str) -> Any:
-    found = keras_operation(name)
+    found = named_operation(name)
     assert found, name
     return found.function
 
