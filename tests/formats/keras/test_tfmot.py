@@ -2,6 +2,7 @@
 
 import os
 import runpy
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -172,3 +173,20 @@ def test_a_file_with_wrappers_needs_only_the_users_own_classes(k, tfmot, tmp_pat
     with pytest.raises(nnexport.Error, match=r"holds Dense and FourBitKernel.*--custom-objects"):
         nnexport.export(path)
     np.testing.assert_allclose(results(path, custom_objects=module)[0], model(RECORDS), atol=1e-5)
+
+
+@pytest.mark.parametrize("wrapped", ["embedding", "recurrent"])
+def test_a_wrapper_takes_a_mask_but_passes_none_on(k, tfmot, wrapped, tmp_path):
+    layers = {
+        "embedding": k.layers.Embedding(9, 3, mask_zero=True, embeddings_initializer="he_normal"),
+        "recurrent": k.layers.GRU(4, return_sequences=True),
+    }
+    wrap = tfmot.sparsity.keras.prune_low_magnitude
+    if wrapped == "recurrent":  # a pruned one cannot be saved as .h5
+        wrap = partial(tfmot.clustering.keras.cluster_weights, number_of_clusters=4)
+    layers[wrapped] = wrap(layers[wrapped])
+    model = k.Sequential([k.Input((5,), dtype="int32"), *layers.values(), k.layers.GlobalAveragePooling1D()])
+    model.save(tmp_path / "model.h5")
+    words = np.array([[3, 0, 8, 0, 0]], np.int32)
+    (found,) = Runner(bytes(nnexport.export(tmp_path / "model.h5"))).run([words])
+    np.testing.assert_allclose(found, model(words), atol=1e-5)

@@ -75,7 +75,10 @@ def _run_inner(call: Call, changed: dict[str, Array], **settings: Any) -> list[C
     inner = Call(call.draft, spec, call.name)
     inner.bind(call.args, dict(call.keywords), call.distributed)
     inner.read_weights = lambda: {name: array for name, array in call.weights.items() if ":" not in name} | changed
-    return converter_of(spec).run(inner)
+    results = converter_of(spec).run(inner)
+    for y in results:  # a wrapper hands its input's mask to the layer, but Keras gives the wrapper's result none
+        call.masks.pop(y, None)
+    return results
 
 
 def _with_unit_axis(call: Call, own_lambda: Spec) -> Connection:
