@@ -80,7 +80,8 @@ def _static_graph(
     _shape_detections(graph)
     require_sound_shapes(graph)
     if has_control(graph):  # converters carry values through a loop that nothing reads
-        assigned = [node.output for node in graph.nodes if node.op.keeps_state]  # another signature may read these
+        # Another signature may read what this one assigns.
+        assigned = [node.output for node in graph.nodes if isinstance(node.op, ops.AssignVariable)]
         for node in set(graph.nodes) - graph.needed_for([*graph.outputs, *assigned]):
             graph.remove(node)
     _restate_constants(graph)

@@ -184,6 +184,16 @@ def test_signatures_share_a_variable_in_float_only():
         nnexport.export(Module(graphs.values()), quantize="int8", data=RECORDS)
 
 
+def test_a_signature_with_a_loop_does_not_share_a_variable_that_it_never_reads(tmp_path):
+    graphs = {"step": model(echo), "loop": model(nested)}
+    for key, graph in graphs.items():
+        graph.signature = Signature(key, ("x",), ("y",))
+    (tmp_path / "two.tflite").write_bytes(flatbuffer.write(Module(graphs.values())).to_bytes())
+    file = nnexport.export(tmp_path / "two.tflite", quantize="int8 | io=float32 | effort=fast", data=RECORDS).data
+    found = Interpreter(model_content=file).get_signature_runner("loop")(x=RECORDS[:1])["y"]
+    np.testing.assert_allclose(found, nested_in_numpy(RECORDS[:1]), atol=0.1)
+
+
 def test_a_composite_is_its_decomposition():
     stored = unpacked(model(lambda build, x: build.add(ops.Abs(), x)))
     stored.subgraphs += unpacked(model(lambda build, x: build.add(ops.Abs(), build.add(ops.Abs(), x)))).subgraphs
