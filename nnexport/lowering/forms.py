@@ -10,6 +10,7 @@ class Forms(NamedTuple):
     fused: bool = False  # an LSTM may be one op
     looped: bool = False  # a cell may be the body of a WHILE
     gathers: bool = False  # a loop may read its step with GATHER
+    is_resized: bool = False  # the file has open sizes, which rule out all of these; the user is told what that costs
 
 
 FormsByLayer = Callable[[str], Forms]

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nnexport import limits, ops
+from nnexport.errors import warn
 from nnexport.graph import Node, Tensor
 from nnexport.lowering.activations import FUNCTIONS
 from nnexport.lowering.builder import Builder
@@ -46,15 +47,23 @@ def run_cell(build: Builder, scan: Scan, *, needs_memory: bool = False, unroll: 
     forms = Forms() if unroll else build.lowering.forms(build.name)
     # Arm's kernel for the fused op always starts from zeros and does not write its state back. No kernel takes a mask.
     fuses = forms.fused and scan.steps > 1 and not (scan.initial or needs_memory or mask)
-    if fuses and isinstance(cell, LSTMCell) and _has_usual_activations(cell):
+    fuses = fuses and isinstance(cell, LSTMCell) and _has_usual_activations(cell)
+    # A stateful LSTM adds to its memory without end. The quantizer compensates that sum, but not if it is unrolled.
+    loops = forms.looped and scan.steps > (1 if scan.stateful and isinstance(cell, LSTMCell) else _MOST_UNROLLED)
+    if forms.is_resized and (fuses or loops):
+        warn(
+            f"layer '{build.name}' is unrolled, since a runtime can resize neither a fused LSTM nor a loop, so the file "
+            f"grows with its {scan.steps} steps; to avoid that, list the sizes that you need, as --batch 1,4,8"
+        )
+        fuses = loops = False
+    if fuses:
+        assert isinstance(cell, LSTMCell)
         outputs = _fused(build, cell, _reversed(build, sequence) if scan.backwards else sequence)
         last = _step_of(build, outputs, scan.steps - 1)
         return last if scan.keep == "last" else _kept(build, outputs, scan.keep), [last]
     state = list(scan.initial)
     if mask:
         mask = build.reshape(mask, (*mask.shape, *(1,) * (sequence.rank - 2)))
-    # A stateful LSTM adds to its memory without end. The quantizer compensates that sum, but not if it is unrolled.
-    loops = forms.looped and scan.steps > (1 if scan.stateful and isinstance(cell, LSTMCell) else _MOST_UNROLLED)
     if not state and (mask or loops):
         state = [build.constant(np.zeros((sequence.shape[0], *shape))) for shape in cell.state_shapes()]
     if mask and scan.initial and not scan.zero_masked:  # the output to repeat starts as zeros, so it is not the state

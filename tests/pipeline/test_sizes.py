@@ -133,6 +133,15 @@ def test_a_recurrent_layer_takes_any_batch(quantize):
     assert_near(resized_run(file, x := values(6, 5, 3)), expected(x), quantize)
 
 
+def test_only_an_open_size_unrolls_and_the_user_is_told():
+    recurrent()
+    line = "export net.onnx --input-shape 5:3 --no-check --batch"
+    (warning,) = run(f"{line} any").err.splitlines()
+    assert "is unrolled" in warning and "its 5 steps" in warning and "--batch 1,4,8" in warning
+    listed = run(f"{line} 1,4,8")
+    assert listed.err == "" and "SEQUENCE_LSTM" in listed.out
+
+
 def test_a_layer_that_ties_the_size_is_named():
     recurrent()
     with pytest.raises(NotSupportedError, match=r"layer '.*list the sizes"):

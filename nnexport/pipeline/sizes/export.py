@@ -47,12 +47,16 @@ class _Unrolled(Source):
     """A runtime resizes neither a fused LSTM's state nor the body of a loop, so recurrent layers are unrolled."""
 
     def load(self, forms: FormsByLayer = unrolled) -> Loaded:
-        loaded = super().load(unrolled)
+        loaded = super().load(_for_resizing(forms))
         _require_one_signature(loaded)
         return loaded
 
     def lower(self, loaded: Loaded, forms: FormsByLayer = unrolled) -> Graph:
-        return super().lower(loaded, unrolled)
+        return super().lower(loaded, _for_resizing(forms))
+
+
+def _for_resizing(forms: FormsByLayer) -> FormsByLayer:
+    return lambda layer: forms(layer)._replace(is_resized=True)
 
 
 def build_for_sizes(request: Request, build: Build) -> "Built":
