@@ -203,6 +203,34 @@ def test_a_remedy_keeps_the_users_bound_and_gives_the_figure_that_it_states(sche
     assert figures == f"MAE {output['mae']:.3g}"
 
 
+def test_each_warning_has_the_figures_of_its_own_output():
+    sketch, records = Sketch((1, 8)), noise(60, 8)
+    sizes = {"a": np.float32([[1], [1e-3]]), "b": np.float32([[1e-3], [1], [1]])}
+    heads = [dense(sketch, sketch.x, name, noise(len(size), 8) * size) for name, size in sizes.items()]
+    line = saved(sketch.giving(*heads), records) + " --task 'a: values' --task 'b: values' -q int8"
+    remedies = [remedy(warning) for warning in run(line).err.splitlines()]
+    summary = " ".join(run(pasted(line, remedies[0][0])).out.split())
+    assert len({figures for _, figures in remedies}) == 2
+    for name, (_, figures) in zip("ab", remedies):
+        assert f"{name}: values; {figures}" in summary
+
+
+def test_a_fault_on_the_calibration_records_is_answered_on_those():
+    """The held-out records are all clear cases, so every file agrees on them."""
+    sketch = Sketch((1, 2))
+    graph = sketch.giving(dense(sketch, sketch.x, "scores", np.eye(2, dtype=np.float32)))
+    level, lead = np.random.default_rng(0).normal(size=(2, 200, 1))
+    line = saved(graph, (level + 0.01 * lead * [1, -1]).astype(np.float32))
+    np.save("clear.npy", np.array([[1, -1], [-1, 1]] * 5, np.float32))
+    (warning,) = run(f"{line} --eval-data clear.npy --task 'scores: classes' -q 'int8 | effort=fast'").err.splitlines()
+    assert "on 200 calibration records" in warning
+    arguments, figures = remedy(warning)
+    run(f"{line} --eval-data clear.npy {arguments}")
+    records = np.load("records.npy")
+    agreement = np.mean(interpreted("out.tflite", records).argmax(1) == records.argmax(1))
+    assert agreement < 1 and figures.startswith(f"top-1 agreement {agreement:.1%}")
+
+
 def test_an_option_that_the_proposed_scheme_would_refuse_is_to_be_left_out():
     sketch = Sketch((1, 64))
     line = saved(sketch.giving(dense(sketch, sketch.x, "only", noise(32, 64))), noise(60, 64))

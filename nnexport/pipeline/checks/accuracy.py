@@ -82,7 +82,8 @@ def judge_accuracy(
     gate = Gate(Evaluator(reference, split.held_out, executor=executor, hints=hints), split.calibration, scheme.gate)
     candidate, started = Runner(file, kernels), process_time()
     with place(request.source.name):
-        comparison, findings = assessment = gate.assess(candidate)
+        assessment = gate.assess(candidate)
+    comparison, findings = assessment.comparison, assessment.findings
     gate_seconds = process_time() - started
     if scheme.gate.max_drop is not None and not any(part.accuracy for part in comparison.parts):
         raise UsageError(
@@ -105,9 +106,9 @@ def judge_accuracy(
     cause = _clauses(f"the {scheme.name} model {verdict}: {faults}", _blame(shown), advice.cause)
     detail = f"{faults}, on {_basis(comparison)}"
     if options.force:
-        warn(f"{cause}; it is kept only because of --force; {advice.remedy}")
+        warn(f"{cause}; it is kept only because of --force; {advice.remedies[0]}")
         return Judgement((*checks, Check("accuracy", "forced", detail)), comparison, shown)
-    failure = AccuracyError(cause, fix=f"{advice.remedy}, or write it anyway with --force")
+    failure = AccuracyError(cause, fix=f"{advice.remedies[0]}, or write it anyway with --force")
     failure.places.append(request.source.name)
     return Judgement((*checks, Check("accuracy", "failed", detail)), comparison, shown, failure)
 
@@ -128,14 +129,14 @@ def _warn_of_doubts(trials: Trials, found: Assessment, hazards: Sequence[Hazard]
     """`advice` is None if the gate found nothing that another file could cure. Then each hazard gets its own."""
     for hazard in hazards:
         warn(_clauses(hazard.text, "" if advice else advise_on_hazard(trials, hazard, found)))
-    for finding in found.findings:
+    for at, finding in enumerate(found.findings):
         assert finding.part
         if finding.rule == "untested" or advice is None:
             warn(f"{finding}; give records on which it says yes, or use --task values")
         else:
             is_guess = finding.part.basis == "data" and finding.part.kind != "values"
             if_wrong = f"if '{finding.part.kind}' is a wrong guess, correct it with --task" if is_guess else ""
-            warn(_clauses(str(finding), *advice, if_wrong))
+            warn(_clauses(str(finding), advice.cause, advice.remedies[at], if_wrong))
 
 
 def _blame(layers: Sequence[LayerError]) -> str:

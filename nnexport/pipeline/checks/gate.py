@@ -30,6 +30,7 @@ class Finding(NamedTuple):
     text: str
     output: str | None = None  # None for a bound that the user set
     part: Part | None = None
+    is_from_second_look: bool = False
 
     def __str__(self) -> str:
         return self.text
@@ -38,6 +39,7 @@ class Finding(NamedTuple):
 class Assessment(NamedTuple):
     comparison: Comparison  # on the held-out records
     findings: list[Finding]  # either all refuse the file, or all are doubts
+    second_look: Comparison | None = None  # on calibration records
 
     @property
     def is_refused(self) -> bool:
@@ -51,28 +53,17 @@ class Gate:
         self.evaluator = held_out
         self._bounds = bounds
         self._calibration = calibration if calibration and len(calibration) > len(held_out.data) else None
+        self._has_looked_twice = False  # then later candidates get that look too, so that they can be compared
 
     def assess(self, candidate: Runner) -> Assessment:
         """Raises `DataError` only if the reference itself is not finite."""
         comparison = self.evaluator.compare(candidate)
         misses = (Finding("miss", miss.key, miss.text) for miss in missed_bounds(comparison, self._bounds))
-        return Assessment(comparison, [*_collapses(comparison), *misses] or self._doubts(candidate, comparison))
-
-    def _doubts(self, candidate: Runner, held_out: Comparison) -> list[Finding]:
-        """At most one for each part of each output."""
-        looks = {"held-out record": held_out}
-        if self._deserves_second_look(held_out):
-            looks["calibration record"] = self._second_evaluator.compare(candidate)
-        tested = {part.name for look in looks.values() for part in look.parts if part.positives}
-        findings: dict[str, Finding] = {}
-        for noun, look in looks.items():
-            for name, part in ((output.name, part) for output in look.outputs for part in output.parts):
-                doubts = [doubt for doubt in table.doubts(part) if doubt.rule != "untested" or part.name not in tested]
-                if doubts and part.name not in findings:
-                    found = ", and ".join(doubt.text for doubt in doubts[:2])
-                    text = f"output '{part.name}' {found}, on {counted(look.records, noun)}"
-                    findings[part.name] = Finding("doubt", doubts[0].rule, text, name, part)
-        return list(findings.values())
+        if refusals := [*_collapses(comparison), *misses]:
+            return Assessment(comparison, refusals)
+        self._has_looked_twice = self._has_looked_twice or self._deserves_second_look(comparison)
+        second = self._second_evaluator.compare(candidate) if self._has_looked_twice else None
+        return Assessment(comparison, _doubts(comparison, second), second)
 
     def _deserves_second_look(self, held_out: Comparison) -> bool:
         if self._calibration is None:
@@ -89,6 +80,21 @@ class Gate:
         count = _second_look_length(self._calibration)
         is_all = count == len(self._calibration)
         return self.evaluator.on(self._calibration if is_all else self._calibration.sample(count))
+
+
+def _doubts(held_out: Comparison, second: Comparison | None) -> list[Finding]:
+    """At most one for each part of each output."""
+    looks = {"held-out record": held_out} | ({"calibration record": second} if second else {})
+    tested = {part.name for look in looks.values() for part in look.parts if part.positives}
+    findings: dict[str, Finding] = {}
+    for noun, look in looks.items():
+        for name, part in ((output.name, part) for output in look.outputs for part in output.parts):
+            doubts = [doubt for doubt in table.doubts(part) if doubt.rule != "untested" or part.name not in tested]
+            if doubts and part.name not in findings:
+                found = ", and ".join(doubt.text for doubt in doubts[:2])
+                text = f"output '{part.name}' {found}, on {counted(look.records, noun)}"
+                findings[part.name] = Finding("doubt", doubts[0].rule, text, name, part, look is second)
+    return list(findings.values())
 
 
 def _second_look_length(records: Dataset) -> int:

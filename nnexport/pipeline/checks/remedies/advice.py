@@ -5,11 +5,11 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from nnexport.errors import listing
-from nnexport.evaluation import LayerError
+from nnexport.errors import counted, listing
+from nnexport.evaluation import Comparison, LayerError, Part
 from nnexport.evaluation.kinds import table
 from nnexport.graph import DType, Graph
-from nnexport.pipeline.checks.gate import Assessment
+from nnexport.pipeline.checks.gate import Assessment, Finding
 from nnexport.pipeline.checks.remedies.causes import UnevenSide, uneven_sides
 from nnexport.pipeline.checks.remedies.proposals import Proposal, float_sides, setting_dtype, undoings, widening
 from nnexport.pipeline.checks.remedies.trials import Outcome, Trials
@@ -19,13 +19,14 @@ from nnexport.report import words
 # A few close calls can fall the other way by luck. So a remedy for changed decisions must also halve the noise.
 _DECISION_RULES = ("agreement", "class", "accuracy", "recall")
 _LEAST_GAIN_DB = 3.0
+_LABELS = {"class": "worst class", "spread": "error", "neighbours": "nearest neighbours"}  # of a rule's own figure
 _LAYER_COUNTS = (1, 3)  # how many of the worst layers are widened together; each count is one more trial
 _RANKING_COST = 3  # ranking the layers takes about as long as this many trials, as measured on MobileNetV3
 
 
 class Advice(NamedTuple):
     cause: str  # each is a clause of a message, or empty if it is not known
-    remedy: str
+    remedies: list[str]  # the same arguments for each finding, with the figures that answer it
 
 
 def advise(
@@ -56,7 +57,7 @@ def advise(
         if scheme.needs_data and has_time and not (outcome and _floats(outcome.proposal)):
             dtype = DType.INT16 if outcome and outcome.proposal.name == "int16" else DType.FLOAT32
             outcome = first_working(_wider_layers(reference, ranked or rank(), dtype)) or outcome
-    return Advice(_cause(uneven, outcome, found), _remedy(trials, outcome, found))
+    return Advice(_cause(uneven, outcome, found), [_remedy(trials, outcome, found, each) for each in found.findings])
 
 
 def _cause(uneven: Sequence[UnevenSide], outcome: Outcome | None, found: Assessment) -> str:
@@ -71,11 +72,11 @@ def _cause(uneven: Sequence[UnevenSide], outcome: Outcome | None, found: Assessm
     return f"{'the' if proven else 'a likely'} cause is {texts}" if causes else ""
 
 
-def _remedy(trials: Trials, outcome: Outcome | None, found: Assessment) -> str:
+def _remedy(trials: Trials, outcome: Outcome | None, found: Assessment, finding: Finding) -> str:
     if outcome:
-        return f"{outcome.proposal.words(trials.scheme)} (measured: {_figures(outcome.assessment, found)})"
+        return f"{outcome.proposal.words(trials.scheme)} (measured: {_figures_for(outcome.assessment, found, finding)})"
     which = "that could be tried in a few seconds" if trials.ran_out_of_time else "that was tried"
-    is_only_missed = all(finding.severity == "miss" for finding in found.findings)
+    is_only_missed = all(each.severity == "miss" for each in found.findings)
     step = "loosen the bound" if is_only_missed else "check that the data and --preprocess match training"
     return f"no remedy {which} worked, so {step}"
 
@@ -85,7 +86,8 @@ def advise_on_hazard(trials: Trials, hazard: Hazard, found: Assessment) -> str:
     outcome = trials.run(_against(hazard))
     if not outcome or outcome.assessment.findings or any(other.layers == hazard.layers for other in outcome.hazards):
         return ""
-    figures = f"{_figures(outcome.assessment, found)}; now {_figures(found, found)}"
+    worst = _worst_part(found)
+    figures = f"{_figures(_part_named(outcome.assessment.comparison, worst.name))}; now {_figures(worst)}"
     return f"if that matters, {outcome.proposal.words(trials.scheme)} (measured: {figures})"
 
 
@@ -133,24 +135,51 @@ def _floats(proposal: Proposal) -> list[str]:
 
 
 def _cures(trial: Assessment, found: Assessment) -> bool:
-    ratios = {part.name: part.sqnr_db for part in trial.comparison.parts}
-    changed = {finding.part.name for finding in found.findings if finding.part and finding.rule in _DECISION_RULES}
     gains = (
-        ratios[part.name] - part.sqnr_db for part in found.comparison.parts if part.name in changed and part.scores
+        _part_in(trial, finding).sqnr_db - finding.part.sqnr_db
+        for finding in found.findings
+        if finding.part and finding.part.scores and finding.rule in _DECISION_RULES
     )
     return all(finding.rule == "untested" for finding in trial.findings) and all(
         gain >= _LEAST_GAIN_DB for gain in gains
     )
 
 
-def _figures(trial: Assessment, found: Assessment) -> str:
-    """The trial's figures for what was found wrong: the user's bound on the error, or the first faulty part."""
-    if any(finding.rule == "max_mae" for finding in found.findings):
+def _look_of(trial: Assessment, finding: Finding) -> Comparison:
+    """On the records that showed the fault. A scheme that fits nothing has one look, which covers all of them."""
+    return trial.second_look if finding.is_from_second_look and trial.second_look else trial.comparison
+
+
+def _part_in(trial: Assessment, finding: Finding) -> Part:
+    assert finding.part
+    return _part_named(_look_of(trial, finding), finding.part.name)
+
+
+def _part_named(look: Comparison, name: str) -> Part:
+    return next(part for part in look.parts if part.name == name)
+
+
+def _figures_for(trial: Assessment, found: Assessment, finding: Finding) -> str:
+    """What the trial makes of the very figure that was found wrong."""
+    if finding.rule == "max_mae":
         return f"MAE {words.number(trial.comparison.mae)}"
-    faulty = [finding.part.name for finding in found.findings if finding.part]
-    name = faulty[0] if faulty else min(found.comparison.parts, key=lambda part: part.sqnr_db).name
-    part = next(part for part in trial.comparison.parts if part.name == name)
+    if not finding.part:
+        return _figures(_part_named(trial.comparison, _worst_part(found).name))
+    records = _look_of(trial, finding).records
+    others = "" if records == _look_of(found, finding).records else f", on {counted(records, 'record')}"
+    return _figures(_part_in(trial, finding), finding.rule) + others
+
+
+def _worst_part(found: Assessment) -> Part:
+    faulty = (finding.part for finding in found.findings if finding.part)
+    return next(faulty, None) or min(found.comparison.parts, key=lambda part: part.sqnr_db)
+
+
+def _figures(part: Part, rule: str = "") -> str:
+    """Those that tell most about a part of its kind, and the one that the rule is about."""
     figures = table.figures(part)
-    shown = [*figures[: 2 if part.kind == "values" else 1], *(each for each in figures if each.label == "accuracy")]
-    texts = [f"{label} {text}" for label, text in shown]
+    if rule == "spread" and part.scores:  # which were then judged as a regression
+        figures += table.figures(part._replace(kind="values"))
+    labels = (*(each.label for each in figures[: 2 if part.kind == "values" else 1]), "accuracy", _LABELS.get(rule))
+    texts = [f"{label} {text}" for label, text in figures if label in labels]
     return listing(texts + ([] if part.kind in ("values", "indices") else [f"SQNR {words.decibels(part.sqnr_db)}"]))
