@@ -7,7 +7,7 @@ from nnexport.formats.keras.network import NeedsCode, Spec
 
 
 class Refusals(NotSupportedError):
-    layers: tuple[Spec, ...] = ()
+    refused: tuple[tuple[Spec, NotSupportedError], ...] = ()
 
 
 class RefusalsForCode(Refusals, NeedsCode):
@@ -16,17 +16,18 @@ class RefusalsForCode(Refusals, NeedsCode):
 
 def joined(refused: list[tuple[Spec, NotSupportedError]]) -> Refusals:
     """Layers that are refused for the same reason are listed together, and a remedy follows the last that it suits."""
-    layers, refusals = zip(*refused)
+    refusals = [refusal for _, refusal in refused]
     by_fix: dict[str, dict[str, dict[str, None]]] = {}
     for refusal in refusals:
-        by_fix.setdefault(refusal.fix, {}).setdefault(refusal.cause, {})[": ".join(refusal.places)] = None
+        where = ": ".join(refusal.places) or "the model"
+        by_fix.setdefault(refusal.fix, {}).setdefault(refusal.cause, {})[where] = None
     *others, (last, fix) = [
         ("; ".join(f"{', '.join(places)}: {cause}" for cause, places in causes.items()), fix)
         for fix, causes in by_fix.items()
     ]
     kind = RefusalsForCode if any(isinstance(refusal, NeedsCode) for refusal in refusals) else Refusals
     error = kind(". Also ".join([*map("; ".join, others), last]), fix)
-    error.layers = layers
+    error.refused = tuple(refused)
     return error
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from nnexport.errors import Error, NotSupportedError, UsageError
 from nnexport.formats.keras.interface import Interface, interface_of, keras_of, release_of
 from nnexport.formats.keras.network import NeedsCode
-from nnexport.formats.keras.refusals import Refusals, gist
+from nnexport.formats.keras.refusals import Refusals, gist, joined
 from nnexport.formats.keras.tracing.recording import Recording
 from nnexport.formats.keras.translation import translate
 from nnexport.formats.open_shapes import closed_shapes
@@ -66,20 +66,29 @@ def _closed(interface: Interface, input_shape: Any) -> Interface:
 def _translated(tracer: Tracer, model: Any, interface: Interface, outputs: Sequence[str]) -> Model:
     """A built-in layer that its converter refuses, such as for a mask, is opened too, in case its code can be read."""
     opened: set[int] = set()
-    first: Error | None = None
+    first: Refusals | None = None
     while True:
         try:
             recording = _recorded(tracer, model, interface, opened)
             return translate(recording.saved(), None, outputs)
         except Refusals as refusals:
             first = first or refusals
-            refused = {id(recording.objects[layer]) for layer in refusals.layers if layer in recording.objects}
+            refused = {id(recording.objects[layer]) for layer, _ in refusals.refused if layer in recording.objects}
             if refused <= opened:
-                raise first from None
+                raise _to_report(first, refusals) from None
             opened |= refused
         except Error as error:
-            # To be told that the code is needed is of no use once that code has failed.
-            raise error if isinstance(first, NeedsCode | None) else first from None
+            raise _to_report(first, error) if first else error from None
+
+
+def _to_report(first: Refusals, last: Error) -> Error:
+    """To be told that a layer's code is needed is of no use once that code has run. The other refusals still stand."""
+    if not isinstance(first, NeedsCode):
+        return first
+    standing = [(layer, refusal) for layer, refusal in first.refused if not isinstance(refusal, NeedsCode)]
+    if not standing or not isinstance(last, NotSupportedError) or isinstance(last, _Untraceable):
+        return last
+    return joined([*standing, *(last.refused if isinstance(last, Refusals) else [(first.refused[0][0], last)])])
 
 
 def _recorded(tracer: Tracer, model: Any, interface: Interface, opened: set[int]) -> Recording:
