@@ -194,13 +194,16 @@ def test_a_subclassed_model_takes_other_sizes_and_names_its_ends():
     assert graph.outputs[0].shape == (1, 5)
 
 
+TWO_SHAPES = r"': layer 'mine': its code has branches .* shapes \(1, 6\) and \(1, 1\); "
+
+
 @pytest.mark.parametrize(
     ("k", "function", "words"),
     [
-        (keras, lambda x: x + keras.random.normal((1, 6)), "draws random numbers"),
-        (tf_keras, lambda x: x + tf.random.normal(tf.shape(x)), "draws random numbers"),
-        (tf_keras, lambda x: tf.cond(x[0, 0] > 0, lambda: x, lambda: x[:, :1]), r"shapes \(1, 6\) and \(1, 1\)"),
-        (keras, lambda x: ops.cond(x[0, 0] > 0, lambda: x, lambda: x[:, :1]), r"shapes \(1, 6\) and \(1, 1\)"),
+        (keras, lambda x: x + keras.random.normal((1, 6)), "'mine/add' .* draws random numbers"),
+        (tf_keras, lambda x: x + tf.random.normal(tf.shape(x)), "'mine/addv2' .* draws random numbers"),
+        (tf_keras, lambda x: tf.cond(x[0, 0] > 0, lambda: x, lambda: x[:, :1]), TWO_SHAPES),
+        (keras, lambda x: ops.cond(x[0, 0] > 0, lambda: x, lambda: x[:, :1]), TWO_SHAPES),
         (keras, lambda x: x if ops.sum(x) > 0 else -x, "cannot be traced .*without Python branches"),
         (
             keras,
@@ -212,6 +215,20 @@ def test_a_subclassed_model_takes_other_sizes_and_names_its_ends():
 def test_code_that_has_no_static_form(k, function, words):
     with pytest.raises(NotSupportedError, match=words):
         nnexport.load(build(k, k.layers.Lambda(function, VECTOR, name="mine"), VECTOR))
+
+
+def test_a_stateful_cell_of_your_own_is_refused_along_with_the_rest():
+    class Cell(keras.layers.Layer):
+        state_size = 3
+
+        def call(self, x, states):
+            return x + states[0], [x + states[0]]
+
+    x = keras.Input(batch_shape=(1, 2, 3))
+    y = keras.layers.Softmax(axis=None, name="whole")(keras.layers.RNN(Cell(name="sums"), stateful=True)(x))
+    with pytest.raises(NotSupportedError, match=r"'whole' .*axis=None.*'sums/.* keeps state") as refusal:
+        nnexport.load(keras.Model(x, y))
+    assert "--custom-objects" not in str(refusal.value)
 
 
 @both_versions

@@ -100,8 +100,10 @@ def _recorded(tracer: Tracer, model: Any, interface: Interface, opened: set[int]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 return tracer(model, interface._replace(inputs=inputs), opened)
-        except Error:
-            raise
+        except Error as error:
+            while type(error.__context__) is type(error):  # Keras raises a copy at each layer, with its arguments
+                error = error.__context__
+            raise error from None
         except Exception as error:
             allowed = (
                 "keras.ops or TensorFlow's ops" if keras_of(model).backend.backend() == "tensorflow" else "keras.ops"

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from nnexport.errors import NotSupportedError
+from nnexport.errors import NotSupportedError, place
 from nnexport.formats.keras.interface import Interface, keras_of, plain
 from nnexport.formats.keras.live import is_container
 from nnexport.formats.keras.network import Spec, flattened, mapped
@@ -79,7 +79,7 @@ class _Tracer:
             if not self._has_computed_weights(layer) and (spec := self.recording.spec_of(layer, [args, kwargs])):
                 return self._step(spec, call, args, kwargs)
             self.scopes.append(layer.name)
-            with self.tf.name_scope(f"{_SCOPE}{len(self.scopes) - 1}"):
+            with self.tf.name_scope(f"{_SCOPE}{len(self.scopes) - 1}"), place(f"layer '{layer.name}'"):
                 results = call(*args, **kwargs)
             firsts = flattened(plain(results))[:1]
             self.recording.ends += [(layer.name, y.name) for y in firsts if self.tf.is_symbolic_tensor(y)]
@@ -149,8 +149,9 @@ class _Tracer:
         }
         if any(x.dtype in (tf.variant, tf.resource) for x in wanted.values()):
             raise NotSupportedError("its code has a loop of TensorFlow's", fix="use Python's `for`, or tf.scan")
-        if unsteady & wanted.keys():
-            raise not_repeatable()
+        for event in events:
+            if any(isinstance(x, _Constant) and x.tensor.name in unsteady for x in flattened(list(event[1:3]))):
+                raise not_repeatable(event)
         inputs = [traced.graph.get_tensor_by_name(name) for name in recording.inputs]
         computed = traced.prune(inputs, wanted)(*(tf.zeros(x.shape, x.dtype) for x in inputs)) if wanted else {}
         arrays = {name: np.asarray(y, np.float32 if y.dtype.is_floating else None) for name, y in computed.items()}

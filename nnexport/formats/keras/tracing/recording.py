@@ -41,11 +41,14 @@ def operation_spec(kind: str, scope: str, config: dict[str, Any]) -> Spec:
     return Spec({"class_name": kind, "name": name, "config": config, "module": "keras"})
 
 
-def not_repeatable() -> NotSupportedError:
-    return NotSupportedError(
+def not_repeatable(reader: Event) -> NotSupportedError:
+    """`reader` is the first to take a value that changes from run to run."""
+    error = NotSupportedError(
         "its code draws random numbers or keeps state, even at inference",
         fix="do that only if `training` is true, or make the noise or the state an input",
     )
+    error.places.append(str(reader.spec))
+    return error
 
 
 class Recording:

@@ -3,12 +3,14 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from math import prod
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
+from nnexport.errors import place
 from nnexport.formats.keras.interface import Interface, keras_of, plain, release_of
 from nnexport.formats.keras.live import is_container
 from nnexport.formats.keras.masks import ATTENTION_TAKES
@@ -33,12 +35,10 @@ def trace_symbols(model: Any, interface: Interface, opened: set[int]) -> Recordi
     # Keras would note each symbolic call on the layer as a `Node`, which also refuses a constant or None as a result.
     with keras.StatelessScope(), patch(f"{keras.layers.Layer.__module__}.Node", lambda **_: None, create=True):
         first, second = (_Tracer(Recording(model, interface, opened)).run() for _ in range(2))
-    constants = [
-        flattened([[event.args, event.kwargs, event.spec.config] for event in one.needed()]) for one in (first, second)
-    ]
-    for one, other in zip(*constants):
-        if isinstance(one, np.ndarray | float) and not np.array_equal(one, other, equal_nan=True):
-            raise not_repeatable()
+    for events in zip(first.needed(), second.needed()):
+        for one, other in zip(*(flattened([event.args, event.kwargs, event.spec.config]) for event in events)):
+            if isinstance(one, np.ndarray | float) and not np.array_equal(one, other, equal_nan=True):
+                raise not_repeatable(events[0])
     return first
 
 
@@ -148,7 +148,8 @@ class _Tracer:
             y = layer.layer(reshape(x, (-1, *x.shape[2:])))
             results = reshape(y, (*x.shape[:2], *y.shape[1:]))
         else:
-            results = layer.call(*args, **kwargs)
+            with nullcontext() if is_container(layer) else place(f"layer '{layer.name}'"):
+                results = layer.call(*args, **kwargs)
         self.scopes.pop()
         if not is_container(layer):
             self.recording.ends += [(layer.name, id(y)) for y in flattened(plain(results))[:1] if id(y) in self.tensors]
