@@ -52,8 +52,8 @@ def run_cell(build: Builder, scan: Scan, *, needs_memory: bool = False, unroll: 
     loops = forms.looped and scan.steps > (1 if scan.stateful and isinstance(cell, LSTMCell) else _MOST_UNROLLED)
     if forms.is_resized and (fuses or loops):
         warn(
-            f"layer '{build.name}' is unrolled, since a runtime can resize neither a fused LSTM nor a loop, so the file "
-            f"grows with its {scan.steps} steps; to avoid that, list the sizes that you need, as --batch 1,4,8"
+            f"layer '{build.name}' is unrolled, since a runtime can resize neither a fused LSTM nor a loop, so the "
+            f"file grows with its {scan.steps} steps; to avoid that, list the sizes that you need, as --batch 1,4,8"
         )
         fuses = loops = False
     if fuses:
