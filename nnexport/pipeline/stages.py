@@ -117,7 +117,7 @@ def build_file(request: Request) -> Built:
             if request.takes_pixels:
                 from nnexport.pipeline.checks.pixels import switch_to_pixels
 
-                graph, data = switch_to_pixels(request, built.graph, data)
+                graph, data, baseline = switch_to_pixels(request, built.graph, data)
                 built = built._replace(graph=graph)
             built = quantize_and_judge(request, built, data, kernels, dump)
         except CheckError as error:  # no quantized file came about, so the report can only say why

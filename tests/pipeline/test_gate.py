@@ -154,3 +154,7 @@ def test_without_data_a_collapse_shows_on_made_up_inputs(gain):
         warnings.simplefilter("always")
         nnexport.export(model, quantize="dynamic")
     assert ["made-up inputs" in str(one.message) and "'y'" in str(one.message) for one in found] == [True] * (gain > 1)
+
+
+def test_without_data_a_file_that_takes_pixels_is_tried_on_pixels():
+    assert not run("export digits.keras -q 'dynamic | input=pixels' --preprocess scale=0.004 -o pixels.tflite").err

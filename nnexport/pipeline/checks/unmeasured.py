@@ -18,9 +18,7 @@ def warn_of_collapse(baseline: Baseline, quantized: Runner) -> None:
     """A float output is judged by its median, since a single input may saturate a softmax or leave an op's domain."""
     results, poor = [quantized.run(feed) for feed in baseline.feeds], []
     for name, expected, found in zip(quantized.graph.output_names, zip(*baseline.outputs), zip(*results)):
-        ratios = [
-            sqnr(y, z) for y, z in zip(expected, found) if y.dtype.kind == "f" and np.isfinite(y).all() and y.any()
-        ]
+        ratios = [sqnr(y, z) for y, z in zip(expected, found) if _is_signal(y)]
         if ratios and (median := float(np.median(ratios))) < _LEAST_DB:
             poor.append(f"'{name}' ({words.decibels(median)})")
     if poor:
