@@ -95,8 +95,15 @@ def is_compressed(graph: Graph) -> bool:
     for node in graph.nodes:
         if isinstance(node.op, ops.SequenceLSTM):
             matrices += (node.op.matrices(node) or ())[:2]
+    matrices = [rows for rows in matrices if not _only_selects(rows)]
     compressed = sum(rows.size for rows in matrices if is_pruned(rows) or is_clustered(rows))
     return 2 * compressed > sum(rows.size for rows in matrices)
+
+
+def _only_selects(rows: Array) -> bool:
+    """Whether all weights but the zeros have one magnitude. No training gives that, so it says nothing of pruning."""
+    magnitudes = np.abs(rows[:_SAMPLED_ROWS])
+    return bool(((magnitudes == 0) | (magnitudes == magnitudes.max(initial=0))).all())
 
 
 def grid_scales(rows: Array, top: int) -> Array | None:

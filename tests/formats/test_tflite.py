@@ -132,7 +132,7 @@ def test_placeholder_sizes_are_no_fault(saved):
 
 def test_the_batch_passes_through_an_op_that_we_do_not_model(saved):
     graph = Graph([X])
-    summed = put(graph, ops.Opaque(name="ZEROS_LIKE"), [X], "summed", (1, 3))
+    summed = put(graph, ops.Opaque(name="BITCAST"), [X], "summed", (1, 3))
     graph.outputs = [put(graph, ops.Neg(), [summed], "y", (1, 3))]
     loaded = load_tflite(saved(opened(graph, x=[0], summed=[0], y=[0])), batch=4)
     assert (loaded.nodes[1].op, loaded.outputs[0].shape) == (ops.Neg(), (4, 3))
