@@ -16,7 +16,7 @@ Run = Callable[[], list[Connection]]
 # At inference they hand on the very tensor that they were given.
 _IDLE = {
     *("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", "ActivityRegularization"),
-    *("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D"),
+    *("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "Layer"),
 }
 # Their result has their input's mask. Keras drops it at any layer that is in none of these lists.
 _PASSING = {
@@ -24,7 +24,7 @@ _PASSING = {
     *("BatchNormalization", "SyncBatchNormalization", "LayerNormalization", "UnitNormalization"),
     *_IDLE,
 }
-_PASSING_IN_KERAS_3 = {"Identity", "GroupNormalization"}
+_PASSING_IN_KERAS_3 = {"Identity", "GroupNormalization", "Normalization", "Rescaling"}
 _MERGING = {"Add", "Subtract", "Average", "Multiply", "Maximum", "Minimum", "Concatenate"}
 _TAKING_LISTS = {*_MERGING, "Attention", "AdditiveAttention"}
 # Their converters read the mask, and set that of the result.
@@ -79,7 +79,8 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
         results = run()
         call.masks.spelt[results[0]] = call.masks.spelt[inputs[0]]
         return results
-    if "trainable" not in spec.config and not spec.network:  # an operation, whatever layer has the same name
+    # An operation, whatever layer has the same name. Keras 3 saves its spatial dropouts without that key too.
+    if "trainable" not in spec.config and not spec.network and spec.kind not in _IDLE:
         return run()
     if masked and spec.kind in _TAKING_LISTS and (3, 0) <= call.release < _LISTS_PASS:
         results = run()
@@ -92,9 +93,13 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
         return results
     if not masked or spec.network or spec.kind in _READING or spec.is_custom or spec.kind == "Lambda":  # code is traced
         return run()
-    passes = spec.kind in _PASSING or (spec.kind in _PASSING_IN_KERAS_3 and call.major == 3)
+    # SpectralNormalization gives the very result of its layer, which still has any mask.
+    kind = Spec(spec.config["layer"]).kind if spec.kind == "SpectralNormalization" else spec.kind
+    passes = kind in _PASSING or (kind in _PASSING_IN_KERAS_3 and call.major == 3)
     if spec.kind in _REFUSED and not passes:
         raise _refusal("its input has a mask, which it would read")
+    if spec.kind.startswith("Random"):
+        raise _refusal("its input has a mask, which some releases of Keras would pass on and others drop")
     if spec.kind in _MERGING:
         from nnexport.formats.keras.converters.masking import merged
 

@@ -36,6 +36,9 @@ def recurrent(L, ids, other):
 def passed_or_dropped(L, ids, other):
     x = embedded(L, ids)
     layers = [L.Conv1D(2, 1), L.TimeDistributed(L.Dense(2)), L.LayerNormalization(), L.ReLU(), L.Identity()]
+    layers += [L.SpatialDropout1D(0.5), L.Rescaling(2.0, 1.0), L.Normalization(mean=1.0, variance=2.0)]
+    is_keras_3 = L is VERSIONS[3].layers
+    layers += [L.SpectralNormalization(inner) for inner in (L.Dense(2), L.Conv1D(2, 1))] if is_keras_3 else [L.Layer()]
     return [L.GlobalAveragePooling1D()(y) for y in (*(layer(x) for layer in layers), x + x)]
 
 
@@ -132,3 +135,19 @@ def test_a_layer_that_would_read_a_mask_in_another_way_is_refused(k):
     model = build(k, lambda x: k.layers.Softmax()(k.layers.Masking()(x)), (3, 3))
     with pytest.raises(NotSupportedError, match="its input has a mask"):
         nnexport.export(model)
+
+
+def test_a_mask_at_an_augmentation_is_refused():
+    k = VERSIONS[2]
+    model = build(k, lambda x: k.layers.RandomFlip()(k.layers.Masking()(x)), (3, 3, 2))
+    with pytest.raises(NotSupportedError, match="its input has a mask"):
+        nnexport.export(model)
+
+
+def test_a_normalized_embedding_that_keras_would_cut_to_integers_is_refused(tmp_path):
+    k = VERSIONS[3]
+    model = k.Sequential([k.Input((STEPS,), dtype="int32"), k.layers.SpectralNormalization(k.layers.Embedding(10, 4))])
+    assert not np.any(model(IDS))
+    model.save(tmp_path / "model.keras")
+    with pytest.raises(NotSupportedError, match="integer type of its input"):
+        nnexport.export(tmp_path / "model.keras")

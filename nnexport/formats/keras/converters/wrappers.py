@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from nnexport.errors import NotSupportedError
 from nnexport.formats.keras.call import Call
 from nnexport.formats.keras.converters import converter_of, variables_of
 from nnexport.formats.keras.converters.table import converts
 from nnexport.formats.keras.network import Spec
+from nnexport.graph import DType
 from nnexport.layers import Connection
 
 
@@ -18,6 +20,8 @@ def _variables(config: dict[str, Any]) -> list[str]:
 def spectral_normalization(call: Call) -> list[Connection]:
     """Training has left the kernel normalized."""
     call.require_inference()
+    if call.port(call.x).dtype is not DType.FLOAT32:
+        raise NotSupportedError("cuts its results to the integer type of its input", fix="give it a float32 input")
     spec = Spec(call.settings["layer"])
     inner = Call(call.draft, spec, call.name)
     inner.bind([call.x], {}, call.distributed)
