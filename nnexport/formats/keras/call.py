@@ -22,6 +22,7 @@ class Masks(dict[Connection, Connection]):
     def __init__(self) -> None:
         self.spelt: dict[Connection, Connection] = {}  # that of `mask_zero`, for the indices and for `indices != 0`
         self.originals: dict[Connection, Connection] = {}  # for a result that in Keras is the layer's very input
+        self.dtypes: dict[Connection, str] = {}  # in Keras, where a cast that changes nothing keeps a mask
 
 
 class Restriction(NamedTuple):

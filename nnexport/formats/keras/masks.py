@@ -18,11 +18,10 @@ _IDLE = {
     *("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", "ActivityRegularization"),
     *("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "Layer"),
 }
-# Their result has their input's mask. Keras drops it at any layer that is in none of these lists.
+# Their result has their input's mask too. Keras drops it at any layer that is in none of these lists.
 _PASSING = {
     *("Dense", "Activation", "ReLU", "LeakyReLU", "PReLU", "ELU", "ThresholdedReLU"),
     *("BatchNormalization", "SyncBatchNormalization", "LayerNormalization", "UnitNormalization"),
-    *_IDLE,
 }
 _PASSING_IN_KERAS_3 = {"Identity", "GroupNormalization", "Normalization", "Rescaling"}
 _MERGING = {"Add", "Subtract", "Average", "Multiply", "Maximum", "Minimum", "Concatenate"}
@@ -79,8 +78,9 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
         results = run()
         call.masks.spelt[results[0]] = call.masks.spelt[inputs[0]]
         return results
+    is_idle = spec.kind in _IDLE or bool(masked and _is_idle_cast(call, masked[0]))
     # An operation, whatever layer has the same name. Keras 3 saves its spatial dropouts without that key too.
-    if "trainable" not in spec.config and not spec.network and spec.kind not in _IDLE:
+    if "trainable" not in spec.config and not spec.network and not is_idle:
         return run()
     if masked and spec.kind in _TAKING_LISTS and (3, 0) <= call.release < _LISTS_PASS:
         results = run()
@@ -95,7 +95,7 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
         return run()
     # SpectralNormalization gives the very result of its layer, which still has any mask.
     kind = Spec(spec.config["layer"]).kind if spec.kind == "SpectralNormalization" else spec.kind
-    passes = kind in _PASSING or (kind in _PASSING_IN_KERAS_3 and call.major == 3)
+    passes = is_idle or kind in _PASSING or (kind in _PASSING_IN_KERAS_3 and call.major == 3)
     if spec.kind in _REFUSED and not passes:
         raise _refusal("its input has a mask, which it would read")
     if spec.kind.startswith("Random"):
@@ -106,9 +106,14 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
         return merged(call, run)
     results = run()
     masks.update({y: masks[x] for x, y in zip(inputs, results) if passes and x in masks})
-    if spec.kind in _IDLE or spec.kind == "Identity":
+    if is_idle or spec.kind == "Identity":
         call.masks.originals.update({y: call.masks.originals.get(x, x) for x, y in zip(inputs, results)})
     return results
+
+
+def _is_idle_cast(call: Call, x: Connection) -> bool:
+    is_cast = call.spec.kind in ("Cast", "ConvertToTensor")
+    return is_cast and call.spec.config.get("dtype") in (None, call.masks.dtypes.get(x, "float32"))
 
 
 def _distributed(call: Call, run: Run, masked: list[Connection]) -> list[Connection]:

@@ -114,6 +114,7 @@ class _Translation:
                 args, kwargs = mapped([step.args, step.kwargs], Ref, resolve)
                 call.bind(args, kwargs, distributed or step.layer.distributed)
             results[step.layer.name, step.call] = self._step(step, call, distributed) or self._stand_in(call, inputs[0])
+            self.draft.masks.dtypes |= dict.fromkeys(results[step.layer.name, step.call], step.layer.result_dtype)
         return [resolve(ref) for ref in network.outputs.values()]
 
     def _step(self, step: Step, call: Call, distributed: bool) -> list[Connection] | None:

@@ -137,6 +137,19 @@ def test_a_layer_that_would_read_a_mask_in_another_way_is_refused(k):
         nnexport.export(model)
 
 
+def test_only_a_cast_that_changes_nothing_keeps_a_mask(tmp_path):
+    L = (k := VERSIONS[3]).layers
+
+    def function(ids):
+        x = embedded(L, ids)
+        wide = L.Activation("linear", dtype="float64")(x)
+        casts = k.ops.cast(x, "float32"), k.ops.convert_to_tensor(x), k.ops.cast(wide, "float32")
+        return [L.GlobalAveragePooling1D()(y) for y in casts]
+
+    model = build(k, function, {"shape": (STEPS,), "dtype": "int32"})
+    assert_matches(model, tmp_path, suffixes=[".keras"], inputs=[IDS.astype(np.int32)])
+
+
 def test_a_mask_at_an_augmentation_is_refused():
     k = VERSIONS[2]
     model = build(k, lambda x: k.layers.RandomFlip()(k.layers.Masking()(x)), (3, 3, 2))
