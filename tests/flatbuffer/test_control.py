@@ -188,7 +188,10 @@ def test_a_signature_with_a_loop_does_not_share_a_variable_that_it_never_reads(t
     graphs = {"step": model(echo), "loop": model(nested)}
     for key, graph in graphs.items():
         graph.signature = Signature(key, ("x",), ("y",))
-    (tmp_path / "two.tflite").write_bytes(flatbuffer.write(Module(graphs.values())).to_bytes())
+    stored = unpacked(flatbuffer.write(Module(graphs.values())).to_bytes())
+    step, looping = stored.subgraphs[:2]
+    looping.operators.insert(0, step.operators[0])  # TensorFlow starts every signature with this CALL_ONCE
+    (tmp_path / "two.tflite").write_bytes(packed(stored))
     file = nnexport.export(tmp_path / "two.tflite", quantize="int8 | io=float32 | effort=fast", data=RECORDS).data
     found = Interpreter(model_content=file).get_signature_runner("loop")(x=RECORDS[:1])["y"]
     np.testing.assert_allclose(found, nested_in_numpy(RECORDS[:1]), atol=0.1)
