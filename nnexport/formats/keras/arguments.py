@@ -50,10 +50,15 @@ def is_off(value: Any) -> bool:
     return all(leaf is None or leaf is False for leaf in flattened(value))
 
 
-def require_float_policy(config: Mapping[str, Any]) -> None:
-    """Any float policy is computed in float32."""
+def policy_of(config: Mapping[str, Any]) -> Any:
+    """Its name, if it is a plain one."""
     policy = config.get("dtype") or "float32"
     if isinstance(policy, dict) and policy["class_name"] in ("DTypePolicy", "FloatDTypePolicy", "Policy"):
-        policy = policy["config"]["name"]
-    if policy not in _FLOAT_POLICIES:
+        return policy["config"]["name"]
+    return policy
+
+
+def require_float_policy(config: Mapping[str, Any]) -> None:
+    """Any float policy is computed in float32."""
+    if (policy := policy_of(config)) not in _FLOAT_POLICIES:
         raise unsupported("dtype", policy, "export the float model from before it was quantized")

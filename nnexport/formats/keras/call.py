@@ -24,6 +24,11 @@ class Masks(dict[Connection, Connection]):
         self.originals: dict[Connection, Connection] = {}  # for a result that in Keras is the layer's very input
         self.dtypes: dict[Connection, str] = {}  # in Keras, where a cast that changes nothing keeps a mask
 
+    def aliases(self, x: Connection) -> list[Connection]:
+        """All that are one tensor with `x` in Keras, and so have one mask."""
+        original = self.originals.get(x, x)
+        return [original, *(y for y, source in self.originals.items() if source == original)]
+
 
 class Restriction(NamedTuple):
     """Why a result is not stored as Keras has it. Only operations registered under `prefix` can read it."""

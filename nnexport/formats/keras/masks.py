@@ -18,6 +18,7 @@ _IDLE = {
     *("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", "ActivityRegularization"),
     *("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "Layer"),
 }
+_IDLE_WITH = {"Diff": ("n", 0), "MatrixPower": ("n", 1), "Rot90": ("k", 0)}  # functions, with this argument
 # Their result has their input's mask too. Keras drops it at any layer that is in none of these lists.
 _PASSING = {
     *("Dense", "Activation", "ReLU", "LeakyReLU", "PReLU", "ELU", "ThresholdedReLU"),
@@ -43,6 +44,7 @@ _REFUSED = {"Softmax", "GroupNormalization", "Lambda"}
 SEQUENCE_LAYERS_DROP = (3, 16)  # the first release in which recurrent layers and TimeDistributed pass no mask on
 _LISTS_PASS = (3, 4)  # the first release of Keras 3 in which a layer that takes a list passes a mask on
 ATTENTION_TAKES = (3, 8)  # the first in which MultiHeadAttention takes the masks off its inputs, for later layers too
+_STATED_PASS = (3, 11)  # the first release of Keras 3 in which a layer passes on the mask that its call states
 
 
 def in_running_order(network: Network, release: Release, has_masks: bool) -> list[Step]:
@@ -52,7 +54,8 @@ def in_running_order(network: Network, release: Release, has_masks: bool) -> lis
     """
     layers = [leaf for layer in network.layers for leaf, _ in layer.leaves()]
     has_masks = has_masks or any(layer.kind == "Masking" or layer.config.get("mask_zero") for layer in layers)
-    if release < ATTENTION_TAKES or not has_masks or all(layer.kind != "MultiHeadAttention" for layer in layers):
+    takes = release >= ATTENTION_TAKES and has_masks and any(layer.kind == "MultiHeadAttention" for layer in layers)
+    if not takes and not _gives_a_model_a_mask(network):
         return network.steps
     depths: dict[tuple[str, int], int] = {}
     of_layer: dict[Spec, int] = {}
@@ -65,33 +68,48 @@ def in_running_order(network: Network, release: Release, has_masks: bool) -> lis
     return sorted(network.steps, key=lambda step: ranks[step.layer.name, step.call])
 
 
+def _gives_a_model_a_mask(network: Network) -> bool:
+    models = [(step.layer.network, step.kwargs.get("mask")) for step in network.steps if step.layer.network]
+    return any(
+        any(isinstance(x, Ref) for x in flattened(mask)) or _gives_a_model_a_mask(inner) for inner, mask in models
+    )
+
+
 def with_masks(call: Call, run: Run) -> list[Connection]:
     """Convert a layer or a nested model by `run`, and give its results their masks."""
     spec, masks = call.spec, call.masks
+    stated = _stated(call) if spec.network or spec.distributed or spec.kind == "BatchNormalization" else {}
     inputs = [x for x in flattened([call.args, dict(call.keywords)]) if isinstance(x, Connection)]
     masked = [x for x in inputs if x in masks]
-    if masked and (spec.network or spec.distributed or spec.kind == "BatchNormalization"):
-        call.keywords.pop("mask", None)  # before 3.16, a file also spells out the masks that the tensors carry
     if spec.distributed:
-        return _distributed(call, run, masked)
+        return _distributed(call, run, {x: masks[x] for x in masked} | stated)
+    if spec.network:  # it attaches them to its very inputs, so later layers see them too
+        for x, mask in stated.items():
+            masks.update(dict.fromkeys(masks.aliases(x), mask))
+        return run()
+    if stated and (passed := passed_on(call, inputs[0], stated[inputs[0]])):
+        results = run()
+        masks[results[0]] = passed
+        return results
     if spec.kind == "NotEqual" and call.args[1:] == [0] and inputs[0] in call.masks.spelt:
         results = run()
         call.masks.spelt[results[0]] = call.masks.spelt[inputs[0]]
         return results
-    is_idle = spec.kind in _IDLE or bool(masked and _is_idle_cast(call, masked[0]))
+    is_idle = spec.kind in _IDLE or bool(inputs and _is_idle_function(call, inputs[0]))
     # An operation, whatever layer has the same name. Keras 3 saves its spatial dropouts without that key too.
-    if "trainable" not in spec.config and not spec.network and not is_idle:
+    if "trainable" not in spec.config and not is_idle:
         return run()
+    is_same = is_idle or spec.kind == "Identity"
     if masked and spec.kind in _TAKING_LISTS and (3, 0) <= call.release < _LISTS_PASS:
         results = run()
         call.masks.pop(results[0], None)
         return results
     if masked and spec.kind == "MultiHeadAttention" and call.release >= ATTENTION_TAKES:
-        results, taken = run(), {call.masks.originals.get(x, x) for x in call.inputs}
-        for x in [x for x in masks if call.masks.originals.get(x, x) in taken]:
-            del masks[x]
+        results = run()
+        for alias in [alias for x in call.inputs for alias in masks.aliases(x)]:
+            masks.pop(alias, None)
         return results
-    if not masked or spec.network or spec.kind in _READING or spec.is_custom or spec.kind == "Lambda":  # code is traced
+    if not (masked or is_same) or spec.kind in _READING or spec.is_custom or spec.kind == "Lambda":  # code is traced
         return run()
     # SpectralNormalization gives the very result of its layer, which still has any mask.
     kind = Spec(spec.config["layer"]).kind if spec.kind == "SpectralNormalization" else spec.kind
@@ -106,27 +124,58 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
         return merged(call, run)
     results = run()
     masks.update({y: masks[x] for x, y in zip(inputs, results) if passes and x in masks})
-    if is_idle or spec.kind == "Identity":
+    if is_same:
         call.masks.originals.update({y: call.masks.originals.get(x, x) for x, y in zip(inputs, results)})
     return results
 
 
-def _is_idle_cast(call: Call, x: Connection) -> bool:
-    is_cast = call.spec.kind in ("Cast", "ConvertToTensor")
-    return is_cast and call.spec.config.get("dtype") in (None, call.masks.dtypes.get(x, "float32"))
+def passed_on(call: Call, x: Connection, used: Connection | None) -> Connection | None:
+    """The mask for the result of a layer that has `used` this one for its input `x`."""
+    return call.masks.get(x) if (3, 0) <= call.release < _STATED_PASS else used
 
 
-def _distributed(call: Call, run: Run, masked: list[Connection]) -> list[Connection]:
+def _stated(call: Call) -> dict[Connection, Connection]:
+    """Take the argument `mask` out of the call, by input. Before 3.16, it also spells out the masks that they carry."""
+    given = flattened(call.keywords.pop("mask", None))
+    if all(mask is None for mask in given):
+        return {}
+    from nnexport.formats.keras.converters.masking import as_mask
+
+    inputs = flattened(call.args[:1] or call.keywords.get("inputs"))
+    whole = Call(call.draft, call.spec, call.name)  # the mask of a TimeDistributed spans all its steps
+    return {x: as_mask(whole, mask) for x, mask in zip(inputs, given) if mask is not None}
+
+
+def _is_idle_function(call: Call, x: Connection) -> bool:
+    """Whether it has nothing to do, and TensorFlow hands back the very tensor."""
+    kind, given = call.spec.kind, call.spec.config
+    if kind == "TFOpLambda":
+        kind, given = given["function"], dict(zip(("x", "dtype"), call.args)) | call.keywords
+    elif "trainable" in given:
+        return False
+    match kind:
+        case "Cast" | "ConvertToTensor" | "Array" | "cast" | "convert_to_tensor":
+            return given.get("dtype") in (None, call.masks.dtypes.get(x, "float32"))
+        case "Real" | "Conjugate" | "math.real" | "math.conj":
+            return x not in call.draft.restricted
+        case "Moveaxis":
+            return bool(given.get("source") == given.get("destination"))
+        case "Swapaxes":
+            return bool(given.get("axis1") == given.get("axis2"))
+    return kind in _IDLE_WITH and given.get(_IDLE_WITH[kind][0]) == _IDLE_WITH[kind][1]
+
+
+def _distributed(call: Call, run: Run, masked: dict[Connection, Connection]) -> list[Connection]:
     """A mask over the steps passes around the wrapped layer. One that a wrapped model makes stays within it."""
     if masked and any(map(_reads_masks, (leaf for leaf, _ in call.spec.leaves()))):
         raise _refusal("a mask is handed into TimeDistributed, to a layer that would read it")
-    outer = {x: call.masks.pop(x) for x in masked}
+    outer = {x: call.masks.pop(x) for x in masked if x in call.masks}
     results = run()
     call.masks.update(outer)
     if any([call.masks.pop(y, None) for y in results]) and call.major == 2:  # noqa: C419 (each has to be dropped)
         raise _refusal("a mask is handed out of TimeDistributed")
-    if masked and call.release < SEQUENCE_LAYERS_DROP:
-        call.masks[results[0]] = outer[masked[0]]
+    if masked and call.release < SEQUENCE_LAYERS_DROP and (passed := passed_on(call, *next(iter(masked.items())))):
+        call.masks[results[0]] = passed
     return results
 
 

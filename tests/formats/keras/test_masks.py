@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import nnexport
 from nnexport.errors import NotSupportedError
@@ -137,17 +138,48 @@ def test_a_layer_that_would_read_a_mask_in_another_way_is_refused(k):
         nnexport.export(model)
 
 
-def test_only_a_cast_that_changes_nothing_keeps_a_mask(tmp_path):
-    L = (k := VERSIONS[3]).layers
+@both_versions
+def test_only_a_function_that_changes_nothing_keeps_a_mask(k, tmp_path):
+    L, ops = k.layers, getattr(k, "ops", tf)
 
     def function(ids):
         x = embedded(L, ids)
         wide = L.Activation("linear", dtype="float64")(x)
-        casts = k.ops.cast(x, "float32"), k.ops.convert_to_tensor(x), k.ops.cast(wide, "float32")
-        return [L.GlobalAveragePooling1D()(y) for y in casts]
+        results = [ops.cast(x, "float32"), ops.convert_to_tensor(x), ops.cast(wide, "float32")]
+        if ops is not tf:
+            results += [ops.real(x), ops.conj(x), ops.array(x), ops.swapaxes(x, 1, 1), ops.moveaxis(x, 1, 1)]
+            results += [ops.diff(x, 0), ops.diff(x, 1), ops.swapaxes(x, 1, 2)]
+        return [L.GlobalAveragePooling1D()(y) for y in results]
 
     model = build(k, function, {"shape": (STEPS,), "dtype": "int32"})
     assert_matches(model, tmp_path, suffixes=[".keras"], inputs=[IDS.astype(np.int32)])
+
+
+@both_versions
+def test_a_stated_mask_beside_one_that_the_tensor_carries(k, tmp_path):
+    L = k.layers
+
+    def function(ids, stated):
+        def new():
+            return embedded(L, ids)
+
+        shared = new()
+        results = [
+            k.Sequential([L.Dense(3), L.SimpleRNN(3, return_sequences=True)])(shared, mask=stated),
+            shared,  # the nested model has left the stated mask on it
+            L.BatchNormalization()(new(), mask=stated),
+            L.TimeDistributed(L.Dense(2))(new(), mask=stated),
+            L.Attention()([new(), new()], mask=[stated, None]),
+            L.AdditiveAttention()([new(), new()], mask=[None, stated]),
+        ]
+        if k is VERSIONS[3]:
+            for key in ("query_mask", "value_mask"):
+                layers = L.MultiHeadAttention(2, 3), L.GroupQueryAttention(2, 2, 1)
+                results += [layer(new(), new(), **{key: stated}) for layer in layers]
+        return [L.GlobalAveragePooling1D()(y) for y in results]
+
+    model = build(k, function, (STEPS,), {"shape": (STEPS,), "dtype": "bool"})
+    assert_matches(model, tmp_path, suffixes=[".keras"], inputs=[IDS.astype(np.float32), np.roll(IDS, 1, axis=0) > 0])
 
 
 def test_a_mask_at_an_augmentation_is_refused():

@@ -4,9 +4,10 @@ from math import prod
 from typing import Any
 
 from nnexport.formats.keras.call import Call, listed, tensors
-from nnexport.formats.keras.converters.masking import mask_of, visible_keys
+from nnexport.formats.keras.converters.masking import key_masks, mask_of, query_and_value_masks, visible_keys
 from nnexport.formats.keras.converters.merges import with_constant
 from nnexport.formats.keras.converters.table import converts, with_bias
+from nnexport.formats.keras.masks import ATTENTION_TAKES, passed_on
 from nnexport.formats.keras.settings import unsupported
 from nnexport.graph import Array
 from nnexport.layers import Connection
@@ -48,9 +49,12 @@ def multi_head_attention(call: Call) -> list[Connection]:
     axes = list(range(1, rank - 1))
     if sorted(axis % rank for axis in listed(settings.get("attention_axes", axes))) != axes or (causal and rank > 3):
         raise unsupported("attention_axes", settings["attention_axes"], "reshape the inputs into sequences")
-    stated = (call.keywords.get(f"{name}_mask") for name in ("query", "key", "value"))
-    query_mask, *key_masks = (mask_of(call, x, mask) for x, mask in zip(inputs, stated))
-    visible, carried = visible_keys(call, query_mask, key_masks), call.masks.get(inputs[0])
+    carried = call.masks.get(inputs[0])
+    # A release that takes the masks off its inputs overwrites the argument `query_mask` with what it took.
+    query_mask = (
+        carried if call.release >= ATTENTION_TAKES else mask_of(call, inputs[0], call.keywords.get("query_mask"))
+    )
+    visible = visible_keys(call, query_mask, key_masks(call))
     if visible and rank > 3:
         raise unsupported("mask", "one over several axes", "reshape the inputs into sequences")
     # With these, Keras takes its own Softmax layer rather than the backend's attention.
@@ -107,8 +111,7 @@ def attention(call: Call) -> Connection:
     if causal and call.shape(call.inputs[0])[1] != call.shape(call.inputs[1])[1]:
         raise unsupported("use_causal_mask", "True for sequences of two lengths")
     query, *others = call.inputs
-    stated = listed(call.keywords.get("mask") or [None, None])
-    query_mask, value_mask = mask_of(call, query, stated[0]), mask_of(call, others[0], stated[1])
+    query_mask, value_mask = query_and_value_masks(call)
     if call.settings["use_scale"]:
         query = with_constant(call, query, "multiply", call.weights["scale"], part="scale")
     visible = visible_keys(call, None, [value_mask])
@@ -116,5 +119,6 @@ def attention(call: Call) -> Connection:
     y = call.add(Attention, query, *others, *filter(None, [visible]), causal_mask=causal, masked=masked)
     if query_mask:
         y = call.add(Multiply, y, query_mask, part="masked")
-        call.masks[y] = query_mask
+    if passed := passed_on(call, call.inputs[0], query_mask):
+        call.masks[y] = passed
     return y

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from nnexport.formats.keras import symbols
-from nnexport.formats.keras.call import Call, listed
+from nnexport.formats.keras.call import Call
 from nnexport.formats.keras.converters.attention import ATTENTION_ZEROES, SOFTMAX_ZEROES
-from nnexport.formats.keras.converters.masking import mask_of, visible_keys
+from nnexport.formats.keras.converters.masking import key_masks, mask_of, query_and_value_masks, visible_keys
 from nnexport.formats.keras.converters.operations.activations import along_axes
 from nnexport.formats.keras.converters.operations.networks import HIDDEN, attend, attention_scores, hide
 from nnexport.formats.keras.converters.table import converts, with_bias
+from nnexport.formats.keras.masks import passed_on
 from nnexport.formats.keras.settings import unsupported
 from nnexport.formats.keras.symbols import Symbol, activate, apply, finish
 from nnexport.layers import Connection
@@ -79,14 +80,13 @@ def grouped_query_attention(call: Call) -> list[Connection]:
         return x.reshape(*x.shape[:2], -1, width)
 
     query, value, key = (Symbol.reading(call, x or call.args[1]) for x in call.args)
-    names = ("query_mask", "value_mask", "key_mask")
-    query_mask, *key_masks = (x and mask_of(call, x, call.keywords.get(name)) for x, name in zip(call.args, names))
+    query_mask = mask_of(call, call.args[0], call.keywords.get("query_mask"))
     scores = attention_scores(heads(project("query", query, width**-0.5)), heads(project("key", key)))
-    weights = _weighed(call, scores, visible_keys(call, query_mask, key_masks))
+    weights = _weighed(call, scores, visible_keys(call, query_mask, key_masks(call)))
     y = attend(weights, heads(project("value", value))).reshape(*query.shape[:2], -1)
     if call.settings.get("use_gate"):
         y *= activate(project("gate", query), "sigmoid")
-    return _results(call, project("output", y), weights, query_mask)
+    return _results(call, project("output", y), weights, call.masks.get(call.args[0]))
 
 
 @converts(
@@ -100,9 +100,9 @@ def additive_attention(call: Call) -> list[Connection]:
     query, value, key = (Symbol.reading(call, x) for x in (*call.inputs[:2], call.inputs[-1]))
     pairs = activate(query.expanded(-2) + key.expanded(-3), "tanh")
     scale = call.weights.get("scale", np.ones(pairs.shape[-1], np.float32))
-    stated = listed(call.keywords.get("mask") or [None, None])
-    query_mask, value_mask = (mask_of(call, x, mask) for x, mask in zip(call.inputs[:2], stated))
+    query_mask, value_mask = query_and_value_masks(call)
     scores = symbols.matmul(pairs, scale[:, None]).named("scores").squeezed(-1)
     weights = _weighed(call, scores, visible_keys(call, None, [value_mask]))
     y = symbols.matmul(weights, value)
-    return _results(call, y * Symbol.reading(call, query_mask) if query_mask else y, weights, query_mask)
+    y = y * Symbol.reading(call, query_mask) if query_mask else y
+    return _results(call, y, weights, passed_on(call, call.inputs[0], query_mask))

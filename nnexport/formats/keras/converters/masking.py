@@ -46,9 +46,23 @@ def mask_of_indices(call: Call, rows: int) -> Connection:
 
 def mask_of(call: Call, x: Connection, stated: Any = None) -> Connection | None:
     """The mask that the call states for its input `x`, or else the one that `x` carries."""
-    if stated is None:
-        return call.masks.get(x)
+    return call.masks.get(x) if stated is None else as_mask(call, stated)
+
+
+def as_mask(call: Call, stated: Any) -> Connection:
     return call.masks.spelt.get(stated) or as_flags(call, stated)
+
+
+def key_masks(call: Call) -> list[Connection | None]:
+    """For attention with heads. A value that stands in for the key does not lend it its mask."""
+    return [mask_of(call, x, call.keywords.get(name)) for x, name in zip(call.args[1:], ("value_mask", "key_mask"))]
+
+
+def query_and_value_masks(call: Call) -> list[Connection | None]:
+    """For a layer that takes them in one list. Where that is given, a None in it means no mask."""
+    if (stated := call.keywords.get("mask")) is None:
+        return [call.masks.get(x) for x in call.inputs[:2]]
+    return [None if mask is None else as_mask(call, mask) for mask in listed(stated)[:2]]
 
 
 def as_flags(call: Call, mask: Any) -> Connection:

@@ -10,7 +10,7 @@ from nnexport.formats.keras.arguments import OF_EVERY_LAYER, Declaration, requir
 from nnexport.formats.keras.call import Call, listed
 from nnexport.formats.keras.converters.activations import function_name
 from nnexport.formats.keras.converters.table import converts, in_dimensions, with_bias
-from nnexport.formats.keras.masks import SEQUENCE_LAYERS_DROP
+from nnexport.formats.keras.masks import SEQUENCE_LAYERS_DROP, passed_on
 from nnexport.formats.keras.network import NeedsCode, Spec, flattened
 from nnexport.formats.keras.settings import Settings
 from nnexport.graph import Array
@@ -154,7 +154,8 @@ def _add(
             "does this file; Keras on JAX does not, so set unroll=False for a model that was trained there"
         )
         outputs = [call.add(Multiply, *outputs, mask, part=part)]
-    if (passed := mask or call.masks.get(x)) and props["return_sequences"] and call.release < SEQUENCE_LAYERS_DROP:
+    passed = passed_on(call, x, mask or call.masks.get(x))
+    if passed and props["return_sequences"] and call.release < SEQUENCE_LAYERS_DROP:
         call.masks.update(dict.fromkeys(outputs, passed))
     states = props["return_state"] * len(owners) * layer.states
     return outputs + [Connection(name, len(outputs) + index) for index in range(states)]
