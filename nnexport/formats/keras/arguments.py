@@ -50,7 +50,7 @@ def is_off(value: Any) -> bool:
     return all(leaf is None or leaf is False for leaf in flattened(value))
 
 
-def policy_of(config: Mapping[str, Any]) -> Any:
+def _policy(config: Mapping[str, Any]) -> Any:
     """Its name, if it is a plain one."""
     policy = config.get("dtype") or "float32"
     if isinstance(policy, dict) and policy["class_name"] in ("DTypePolicy", "FloatDTypePolicy", "Policy"):
@@ -58,7 +58,11 @@ def policy_of(config: Mapping[str, Any]) -> Any:
     return policy
 
 
+def compute_dtype(config: Mapping[str, Any]) -> str:
+    return str(_policy(config)).removeprefix("mixed_")
+
+
 def require_float_policy(config: Mapping[str, Any]) -> None:
     """Any float policy is computed in float32."""
-    if (policy := policy_of(config)) not in _FLOAT_POLICIES:
+    if (policy := _policy(config)) not in _FLOAT_POLICIES:
         raise unsupported("dtype", policy, "export the float model from before it was quantized")

@@ -7,6 +7,7 @@ padding. `converters/masking.py` makes and combines them. Keras has changed its 
 from collections.abc import Callable
 
 from nnexport.errors import NotSupportedError
+from nnexport.formats.keras.arguments import compute_dtype
 from nnexport.formats.keras.call import Call
 from nnexport.formats.keras.network import Network, Ref, Release, Spec, Step, flattened
 from nnexport.layers import Connection
@@ -44,6 +45,7 @@ _REFUSED = {"Softmax", "GroupNormalization", "Lambda"}
 SEQUENCE_LAYERS_DROP = (3, 16)  # the first release in which recurrent layers and TimeDistributed pass no mask on
 _LISTS_PASS = (3, 4)  # the first release of Keras 3 in which a layer that takes a list passes a mask on
 ATTENTION_TAKES = (3, 8)  # the first in which MultiHeadAttention takes the masks off its inputs, for later layers too
+_CASTS_PASS = (3, 14)  # the first release of Keras 3 in which an input keeps its mask when a layer casts it
 _STATED_PASS = (3, 11)  # the first release of Keras 3 in which a layer passes on the mask that its call states
 
 
@@ -77,6 +79,23 @@ def _gives_a_model_a_mask(network: Network) -> bool:
 
 def with_masks(call: Call, run: Run) -> list[Connection]:
     """Convert a layer or a nested model by `run`, and give its results their masks."""
+    hidden = {x: call.masks.pop(x) for x in _cast_without_mask(call)}
+    results = _with_masks(call, run)
+    call.masks.update(hidden)
+    return results
+
+
+def _cast_without_mask(call: Call) -> list[Connection]:
+    """The inputs that the layer casts to its own float type, in a release that leaves their masks behind."""
+    spec = call.spec
+    casts = "trainable" in spec.config and spec.kind not in ("LayerNormalization", "Functional", "Model")
+    if not call.masks or not casts or not (3, 0) <= call.release < _CASTS_PASS:
+        return []
+    given = dict.fromkeys(x for x in flattened([call.args, dict(call.keywords)]) if isinstance(x, Connection))
+    return [x for x in given if x in call.masks and call.masks.dtypes.get(x, "float32") != compute_dtype(spec.config)]
+
+
+def _with_masks(call: Call, run: Run) -> list[Connection]:
     spec, masks = call.spec, call.masks
     stated = _stated(call) if spec.network or spec.distributed or spec.kind == "BatchNormalization" else {}
     inputs = [x for x in flattened([call.args, dict(call.keywords)]) if isinstance(x, Connection)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnexport.errors import Error, FormatError, NotSupportedError, UsageError, place, warn
-from nnexport.formats.keras.arguments import Declaration, policy_of
+from nnexport.formats.keras.arguments import Declaration, compute_dtype
 from nnexport.formats.keras.call import Call, Draft, mixes_records
 from nnexport.formats.keras.converters import converter_of
 from nnexport.formats.keras.cutting import cut_saved
@@ -118,12 +118,12 @@ class _Translation:
         return [resolve(ref) for ref in network.outputs.values()]
 
     def _note_types(self, layer: Spec, results: list[Connection]) -> None:
-        """Keras 2 records no tensor's type, but a layer's policy tells it."""
-        if self.saved.release >= (3, 0):
-            self.draft.masks.dtypes |= dict.fromkeys(results, layer.result_dtype)
-        elif not layer.network:
+        """Neither Keras 2 nor a Sequential records a tensor's type, but a layer's policy tells it."""
+        if layer.network is None:
             with suppress(KeyError, TypeError):  # a damaged policy is reported where the layer is read
-                self.draft.masks.dtypes |= dict.fromkeys(results, str(policy_of(layer.config)).removeprefix("mixed_"))
+                has_policy = "trainable" in layer.config and "dtype" in layer.config
+                dtype = compute_dtype(layer.config) if has_policy else layer.result_dtype
+                self.draft.masks.dtypes |= dict.fromkeys(results, dtype)
 
     def _step(self, step: Step, call: Call, distributed: bool) -> list[Connection] | None:
         """None if it is refused. The rest of the model is still read, so that one message can name all that is."""

@@ -1,12 +1,14 @@
 """Masks go where Keras takes them. Each model ends in a layer whose result shows whether a mask reached it."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import nnexport
 from nnexport.errors import NotSupportedError
-from tests.formats.keras.helpers import VERSIONS, assert_matches, both_versions, build
+from tests.formats.keras.helpers import VERSIONS, assert_close, assert_matches, both_versions, build, run, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* mask")
 
@@ -180,6 +182,34 @@ def test_a_stated_mask_beside_one_that_the_tensor_carries(k, tmp_path):
 
     model = build(k, function, (STEPS,), {"shape": (STEPS,), "dtype": "bool"})
     assert_matches(model, tmp_path, suffixes=[".keras"], inputs=[IDS.astype(np.float32), np.roll(IDS, 1, axis=0) > 0])
+
+
+def test_earlier_releases_lose_a_mask_at_a_cast_and_pass_no_stated_one_on(tmp_path):
+    """The expected results are those of the same layers with the mask that such a release has there."""
+    L = (k := VERSIONS[3]).layers
+    embedding, pooling = L.Embedding(10, 4, mask_zero=True), L.GlobalAveragePooling1D()
+    wide, norm = L.Dense(2, dtype="float64"), L.BatchNormalization()
+
+    def function(ids, stated):
+        x = embedding(ids)
+        return [pooling(wide(x)), pooling(norm(x, mask=stated))]
+
+    model = build(k, function, (STEPS,), {"shape": (STEPS,), "dtype": "bool"})
+    inputs = [IDS.astype(np.float32), np.roll(IDS, 1, axis=0) > 0]
+    x = embedding(IDS)
+    with zipfile.ZipFile(save(model, tmp_path)) as new, zipfile.ZipFile(path := tmp_path / "old.keras", "w") as old:
+        old.writestr("metadata.json", '{"keras_version": "3.10.0"}')
+        for name in ("config.json", "model.weights.h5"):
+            old.writestr(name, new.read(name))
+    expected = [np.mean(wide(x).numpy(), axis=1), pooling(norm(x)).numpy()]
+    assert_close(run(nnexport.export(path, batch=len(IDS)).data, inputs), expected)
+
+
+def test_a_mask_with_several_values_for_a_step_is_refused():
+    L = (k := VERSIONS[3]).layers
+    model = build(k, lambda x: L.ConvLSTM1D(2, 1)(L.Masking()(x)), (3, 3, 2))
+    with pytest.raises(NotSupportedError, match="several values for each step"):
+        nnexport.export(model)
 
 
 def test_a_mask_at_an_augmentation_is_refused():

@@ -1,6 +1,7 @@
 """Recurrent layers, in one direction or both."""
 
 from collections import Counter
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from nnexport.formats.keras.converters.activations import function_name
 from nnexport.formats.keras.converters.table import converts, in_dimensions, with_bias
 from nnexport.formats.keras.masks import SEQUENCE_LAYERS_DROP, passed_on
 from nnexport.formats.keras.network import NeedsCode, Spec, flattened
-from nnexport.formats.keras.settings import Settings
+from nnexport.formats.keras.settings import Settings, unsupported
 from nnexport.graph import Array
 from nnexport.layers import Connection, Layer
 from nnexport.layers.arithmetic import Addition, Multiply
@@ -168,7 +169,10 @@ def _mask(call: Call) -> Connection | None:
         return None
     from nnexport.formats.keras.converters.masking import mask_of
 
-    return mask_of(call, x, stated)
+    mask = mask_of(call, x, stated)
+    if mask and prod(call.shape(mask)[2:]) > 1:
+        raise unsupported("mask", "one with several values for each step", "state a mask of the shape (batch, steps)")
+    return mask
 
 
 def _zeros_by_unreversed_mask(layer: _Direction) -> bool:
