@@ -57,7 +57,7 @@ def in_running_order(network: Network, release: Release, has_masks: bool) -> lis
     layers = [leaf for layer in network.layers for leaf, _ in layer.leaves()]
     has_masks = has_masks or any(layer.kind == "Masking" or layer.config.get("mask_zero") for layer in layers)
     takes = release >= ATTENTION_TAKES and has_masks and any(layer.kind == "MultiHeadAttention" for layer in layers)
-    if not takes and not _gives_a_model_a_mask(network):
+    if not takes and not _gives_a_model_a_mask(network, release):
         return network.steps
     depths: dict[tuple[str, int], int] = {}
     of_layer: dict[Spec, int] = {}
@@ -70,29 +70,37 @@ def in_running_order(network: Network, release: Release, has_masks: bool) -> lis
     return sorted(network.steps, key=lambda step: ranks[step.layer.name, step.call])
 
 
-def _gives_a_model_a_mask(network: Network) -> bool:
-    models = [(step.layer.network, step.kwargs.get("mask")) for step in network.steps if step.layer.network]
-    return any(
-        any(isinstance(x, Ref) for x in flattened(mask)) or _gives_a_model_a_mask(inner) for inner, mask in models
-    )
+def _gives_a_model_a_mask(network: Network, release: Release) -> bool:
+    """In Keras 2, even a None replaces the mask of that model's input."""
+    for layer, _, _, kwargs in network.steps:
+        is_stated = any(release < (3, 0) or isinstance(x, Ref) for x in flattened(kwargs.get("mask", [])))
+        if layer.network and (is_stated or _gives_a_model_a_mask(layer.network, release)):
+            return True
+    return False
 
 
 def with_masks(call: Call, run: Run) -> list[Connection]:
     """Convert a layer or a nested model by `run`, and give its results their masks."""
-    hidden = {x: call.masks.pop(x) for x in _cast_without_mask(call)}
+    unseen = _unseen(call)
+    if call.major == 2 and call.spec.network:  # it writes the None onto its very inputs
+        for alias in [alias for x in unseen for alias in call.masks.aliases(x)]:
+            call.masks.pop(alias, None)
+    hidden = {x: call.masks.pop(x) for x in unseen if x in call.masks}
     results = _with_masks(call, run)
     call.masks.update(hidden)
     return results
 
 
-def _cast_without_mask(call: Call) -> list[Connection]:
-    """The inputs that the layer casts to its own float type, in a release that leaves their masks behind."""
-    spec = call.spec
+def _unseen(call: Call) -> list[Connection]:
+    """The inputs whose masks the layer does not get: by `mask=None` in Keras 2, and by its cast in early Keras 3."""
+    spec, dtypes = call.spec, call.masks.dtypes
+    masked = [x for x in flattened([call.args, dict(call.keywords)]) if isinstance(x, Connection) and x in call.masks]
+    if call.major == 2:
+        return masked if "mask" in call.keywords and call.keywords.get("mask") is None else []
     casts = "trainable" in spec.config and spec.kind not in ("LayerNormalization", "Functional", "Model")
-    if not call.masks or not casts or not (3, 0) <= call.release < _CASTS_PASS:
+    if not casts or call.release >= _CASTS_PASS:
         return []
-    given = dict.fromkeys(x for x in flattened([call.args, dict(call.keywords)]) if isinstance(x, Connection))
-    return [x for x in given if x in call.masks and call.masks.dtypes.get(x, "float32") != compute_dtype(spec.config)]
+    return [x for x in masked if dtypes.get(x, "float32") != compute_dtype(spec.config)]
 
 
 def _with_masks(call: Call, run: Run) -> list[Connection]:

@@ -170,6 +170,8 @@ def test_a_stated_mask_beside_one_that_the_tensor_carries(k, tmp_path):
             k.Sequential([L.Dense(3), L.SimpleRNN(3, return_sequences=True)])(shared, mask=stated),
             shared,  # the nested model has left the stated mask on it
             L.BatchNormalization()(new(), mask=stated),
+            L.SimpleRNN(3, return_sequences=True)(new(), mask=None),
+            k.Sequential([L.Dense(3)])(new(), mask=None),
             L.TimeDistributed(L.Dense(2))(new(), mask=stated),
             L.Attention()([new(), new()], mask=[stated, None]),
             L.AdditiveAttention()([new(), new()], mask=[None, stated]),
