@@ -93,7 +93,22 @@ def stored_names(layer: Spec, stored: list[str]) -> dict[str, str]:
         stored = _in_order_of(variables, [name for name in stored if not own_role(name)])
     if len(stored) != len(variables):
         raise wrong_weights(len(stored), variables)
-    return (_by_name(layer, variables, stored) or _by_position(variables, stored)) | own
+    in_order = sorted(variables, key=_frozen_parts(layer).__contains__)
+    if layer.kind == "Bidirectional":  # Keras 2 does not note that a direction is frozen, but the names show it
+        backward = [name for name in stored if name.split(f"{layer.name}/", 1)[-1].startswith("backward_")]
+        if len(backward) == sum(name.startswith("backward_") for name in variables):
+            stored = sorted(stored, key=backward.__contains__)
+            in_order.sort(key=lambda name: name.startswith("backward_"))
+    return (_by_name(layer, variables, stored) or _by_position(in_order, stored)) | own
+
+
+def _frozen_parts(layer: Spec) -> list[str]:
+    """The variables that come last in a layer that is frozen only in part."""
+    if layer.kind not in ("RNN", "Bidirectional") or layer.is_custom or not layer.trainable:
+        return []
+    from nnexport.formats.keras.converters.recurrent import frozen_variables
+
+    return frozen_variables(layer.config)
 
 
 def _in_order_of(variables: list[str], stored: list[str]) -> list[str]:
@@ -120,6 +135,11 @@ class _Slot(NamedTuple):
     frozen: bool
 
 
+def _is_frozen(layer: Spec, variable: str, index: int) -> bool:
+    is_adapted = not index and bool(layer.config.get("lora_rank"))
+    return variable.startswith(_STATISTICS) or is_adapted or variable in _frozen_parts(layer)
+
+
 def _share_out(top: Spec, stored: list[str]) -> dict[Spec, list[str]]:
     """The stored names of each leaf. They mostly hold its name, which is surer than a position that freezing moves."""
     if top.network is None:
@@ -141,7 +161,7 @@ def _share_out(top: Spec, stored: list[str]) -> dict[Spec, list[str]]:
         return shares
 
     slots = [
-        _Slot(leaf, not trainable or name.startswith(_STATISTICS) or (not index and bool(leaf.config.get("lora_rank"))))
+        _Slot(leaf, not trainable or _is_frozen(leaf, name, index))
         for leaf, trainable in leaves.items()
         for index, name in enumerate(variables[leaf])
     ]

@@ -66,3 +66,16 @@ def test_a_backward_layer_of_its_own(k, tmp_path):
     x[0, 2:] = 0
     with pytest.warns(nnexport.errors.ExportWarning, match="zeroes the wrong steps"):
         assert_matches(model, tmp_path, inputs=[x])
+
+
+@both_versions
+def test_a_frozen_direction_or_cell_keeps_its_weights_in_h5(k, tmp_path):
+    """That format lists frozen weights last. All have one shape here, so that only the results can show a mix-up."""
+
+    def stack():
+        return k.layers.RNN([k.layers.SimpleRNNCell(3), k.layers.SimpleRNNCell(3)])
+
+    both, one = k.layers.Bidirectional(stack()), stack()
+    model = build(k, lambda x: [both(x), one(x)], (3, 3))
+    both.forward_layer.trainable = one.cell.cells[0].trainable = False
+    assert_matches(model, tmp_path, suffixes=[".h5"])

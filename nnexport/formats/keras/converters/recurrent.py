@@ -62,6 +62,19 @@ def _variables(config: dict[str, Any]) -> list[str]:
     return [path + name for path, cell in cells.items() for name in with_bias("kernel", "recurrent_kernel")(cell)]
 
 
+def frozen_variables(config: dict[str, Any]) -> list[str]:
+    """Of a recurrent layer or a Bidirectional, where a direction or a stacked cell can be frozen on its own."""
+    if "layer" not in config:
+        frozen = tuple(path for path, cell in _stacked(config).items() if not cell.trainable)
+        return [name for name in _variables(config) if not config.get("trainable", True) or name.startswith(frozen)]
+    return [f"{owner}/{name}" for owner, layer in _directions(config).items() for name in frozen_variables(layer)]
+
+
+def _directions(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    backward = config.get("backward_layer") or config["layer"]
+    return {"forward_layer": config["layer"]["config"], "backward_layer": backward["config"]}
+
+
 def _checked(call: Call, config: dict[str, Any], reads: str) -> Settings:
     Declaration(reads, f"{_IDLE} {OF_EVERY_LAYER}").check(config)
     require_float_policy(config)
@@ -195,8 +208,7 @@ def recurrent(call: Call) -> list[Connection]:
 
 
 def _both_directions(config: dict[str, Any]) -> list[str]:
-    layers = {"forward_layer": config["layer"], "backward_layer": config.get("backward_layer") or config["layer"]}
-    return [f"{owner}/{name}" for owner, layer in layers.items() for name in _variables(layer["config"])]
+    return [f"{owner}/{name}" for owner, layer in _directions(config).items() for name in _variables(layer)]
 
 
 @converts(
