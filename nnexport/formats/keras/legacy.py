@@ -95,9 +95,9 @@ def stored_names(layer: Spec, stored: list[str]) -> dict[str, str]:
         raise wrong_weights(len(stored), variables)
     in_order = sorted(variables, key=_frozen_parts(layer).__contains__)
     if layer.kind == "Bidirectional":  # Keras 2 does not note that a direction is frozen, but the names show it
-        backward = [name for name in stored if name.split(f"{layer.name}/", 1)[-1].startswith("backward_")]
-        if len(backward) == sum(name.startswith("backward_") for name in variables):
-            stored = sorted(stored, key=backward.__contains__)
+        forward = [name for name in stored if name.split(f"{layer.name}/", 1)[-1].startswith("forward_")]
+        if len(forward) == sum(name.startswith("forward_") for name in variables):
+            stored = sorted(stored, key=lambda name: name not in forward)  # a backward layer may keep the user's name
             in_order.sort(key=lambda name: name.startswith("backward_"))
     return (_by_name(layer, variables, stored) or _by_position(in_order, stored)) | own
 

@@ -79,3 +79,12 @@ def test_a_frozen_direction_or_cell_keeps_its_weights_in_h5(k, tmp_path):
     model = build(k, lambda x: [both(x), one(x)], (3, 3))
     both.forward_layer.trainable = one.cell.cells[0].trainable = False
     assert_matches(model, tmp_path, suffixes=[".h5"])
+
+
+@both_versions
+def test_a_backward_layer_of_its_own_keeps_its_weights_beside_a_frozen_forward_one(k, tmp_path):
+    backward = k.layers.SimpleRNN(3, go_backwards=True, name="own")
+    model = build(k, both := k.layers.Bidirectional(k.layers.SimpleRNN(3), backward_layer=backward), (4, 3))
+    for weight in both.forward_layer.weights:  # which the file does not note
+        weight._trainable = False
+    assert_matches(model, tmp_path, suffixes=[".h5"])
