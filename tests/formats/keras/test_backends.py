@@ -8,6 +8,7 @@ from keras import layers, ops
 import nnexport
 from nnexport.errors import NotSupportedError
 from nnexport.formats.keras import tracing
+from nnexport.formats.keras.tracing.graph import trace_graph
 from nnexport.formats.keras.tracing.symbolic import trace_symbols
 from tests.formats.keras.helpers import assert_close, run, scrambled
 
@@ -124,6 +125,15 @@ def test_attention_and_a_residual_sum_under_a_mask():
 
     parts = layers.Embedding(10, 4, mask_zero=True), layers.MultiHeadAttention(2, 3), layers.Add()
     assert_traced(Net(function, *parts, layers.GlobalAveragePooling1D()), TOKENS)
+
+
+@pytest.mark.parametrize("tracer", [trace_symbols, trace_graph])
+def test_attention_that_is_given_a_query_mask(tracer, monkeypatch):
+    if tracer is trace_graph and keras.backend.backend() != "tensorflow":
+        pytest.skip("only TensorFlow has graphs")
+    monkeypatch.setattr(tracing, "_tracers", lambda _: [tracer])
+    attention = layers.MultiHeadAttention(2, 3)
+    assert_traced(Net(lambda x, _, attend: attend(x, x, query_mask=x[..., 0] > 0), attention), STEPS)
 
 
 def test_a_cell_that_cannot_be_traced_is_refused_for_that():

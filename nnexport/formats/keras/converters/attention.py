@@ -51,9 +51,9 @@ def multi_head_attention(call: Call) -> list[Connection]:
         raise unsupported("attention_axes", settings["attention_axes"], "reshape the inputs into sequences")
     carried = call.masks.get(inputs[0])
     # A release that takes the masks off its inputs overwrites the argument `query_mask` with what it took.
-    query_mask = (
-        carried if call.release >= ATTENTION_TAKES else mask_of(call, inputs[0], call.keywords.get("query_mask"))
-    )
+    # In traced code no tensor carries a mask, and the tracer has done that already.
+    is_overwritten = call.release >= ATTENTION_TAKES and not call.draft.is_traced
+    query_mask = mask_of(call, inputs[0], None if is_overwritten else call.keywords.get("query_mask"))
     visible = visible_keys(call, query_mask, key_masks(call))
     if visible and rank > 3:
         raise unsupported("mask", "one over several axes", "reshape the inputs into sequences")

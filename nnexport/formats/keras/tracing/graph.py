@@ -19,6 +19,7 @@ from nnexport.formats.keras.tracing.recording import (
     Event,
     Recording,
     Traced,
+    effective_keywords,
     not_repeatable,
     operation_spec,
     with_leaves,
@@ -77,7 +78,7 @@ class _Tracer:
             if self.is_within_step or is_container(layer):
                 return call(*args, **kwargs)
             if not self._has_computed_weights(layer) and (spec := self.recording.spec_of(layer, [args, kwargs])):
-                return self._step(spec, call, args, kwargs)
+                return self._step(spec, call, args, effective_keywords(layer, args, kwargs))
             self.scopes.append(layer.name)
             with self.tf.name_scope(f"{_SCOPE}{len(self.scopes) - 1}"), place(f"layer '{layer.name}'"):
                 results = call(*args, **kwargs)

@@ -8,6 +8,7 @@ import numpy as np
 from nnexport.errors import NotSupportedError
 from nnexport.formats.keras.interface import Interface, plain, release_of
 from nnexport.formats.keras.live import LiveLayers, is_container
+from nnexport.formats.keras.masks import ATTENTION_TAKES
 from nnexport.formats.keras.network import Network, Ref, Saved, Spec, Step, flattened, mapped
 from nnexport.formats.keras.parsing import named_ends
 from nnexport.graph import Array
@@ -153,3 +154,10 @@ def with_leaves(structure: Any, change: Callable[[Any], Any]) -> Any:
         return change(value)
 
     return mapped(plain(structure), object, leaf)
+
+
+def effective_keywords(layer: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Attention of a release that takes the masks off its inputs overwrites `query_mask` with that of its query."""
+    if type(layer).__name__ != "MultiHeadAttention" or release_of(layer) < ATTENTION_TAKES:
+        return kwargs
+    return kwargs | {"query_mask": getattr(args[0] if args else kwargs["query"], "_keras_mask", None)}

@@ -21,6 +21,7 @@ from nnexport.formats.keras.tracing.recording import (
     Event,
     Recording,
     Traced,
+    effective_keywords,
     not_repeatable,
     operation_spec,
     with_leaves,
@@ -102,6 +103,7 @@ class _Tracer:
             spec = None
         if spec is None:
             return self._open(operation, args, kwargs)
+        kwargs = effective_keywords(operation, args, kwargs)
         results = self._results_like(operation, args, kwargs)
         if is_attention and release_of(operation) >= ATTENTION_TAKES:
             # Its code, which is not run here, would take the masks off its inputs. Later layers then see none.
