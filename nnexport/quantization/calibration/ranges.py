@@ -82,8 +82,7 @@ def _choose_ranges(
         narrow = _least_mse(graph, full, data)
     elif props.ranges == "auto":
         narrow = full | tuned
-        if is_compressed(graph):  # the methods that would make up for clipping new records are largely barred
-            narrow |= _with_headroom(graph, narrow, prepared.useful, data)
+        narrow |= _with_headroom(graph, narrow, prepared.useful, data)
         wide = {tensor: interval.times(_INT16_HEADROOM).hull(narrow[tensor]) for tensor, interval in full.items()}
     ranges = {tensor: Range(narrow[tensor], wide[tensor]) for tensor in full}
     if props.ranges == "auto" and has_control(graph):
@@ -132,7 +131,8 @@ def _record_extremes(graph: Graph, data: Dataset) -> tuple[list[Tensor], Array, 
 def _with_headroom(
     graph: Graph, intervals: Mapping[Tensor, Interval], useful: Mapping[Tensor, Interval], data: Dataset
 ) -> dict[Tensor, Interval]:
-    if not any(tail_lengths(tensor.size, data.feed_count) for tensor in intervals):
+    """Only for a pruned or clustered model, where the methods that make up for clipped records are largely barred."""
+    if not (any(tail_lengths(tensor.size, data.feed_count) for tensor in intervals) and is_compressed(graph)):
         return {}
     tensors, minima, maxima = _record_extremes(graph, data)
     widened = {}

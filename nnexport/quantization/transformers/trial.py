@@ -1,5 +1,7 @@
 """The held-out check of this folder's rewrites. They change the graph, so it comes before all other methods."""
 
+from collections.abc import Iterable
+
 from nnexport import flatbuffer
 from nnexport.analysis.interval import EVERYTHING
 from nnexport.analysis.weight_structure import is_compressed
@@ -31,16 +33,15 @@ def prepare_best(graph: Graph, precisions: Precisions, data: Dataset) -> tuple[P
     sample = fitting.sample(_FEEDS * data.batch)
     plain = prepare(graph.copy(), precisions, sample)
     validator = Validator(graph, held_out.sample(_FEEDS * data.batch), EVERYTHING)
-    sizes: list[int] = []
-
-    def quantized(form: Prepared) -> Graph:
-        built = _quickly_quantized(form, precisions, sample)
-        sizes.append(flatbuffer.write(built).size)
-        return built
-
-    error, without = validator.errors(map(quantized, (prepared, plain)))
+    forms: Iterable[Graph] = (_quickly_quantized(form, precisions, sample) for form in (prepared, plain))
+    is_much_larger = False
+    if is_compressed(graph):  # only then do the sizes count, and both forms have to be in memory at once
+        forms = list(forms)
+        size, plain_size = (flatbuffer.write(form).size for form in forms)
+        is_much_larger = size > _MOST_GROWTH * plain_size
+    error, without = validator.errors(forms)
     verdict = judged(_NAME, error, without)
-    if sizes[0] > _MOST_GROWTH * sizes[1] and error > _WORTH_GROWTH * without and is_compressed(graph):
+    if is_much_larger and error > _WORTH_GROWTH * without:
         verdict = Method(_NAME, "dropped", f"{verdict.reason}, which is not worth their size in a compressed model")
     return prepared if verdict.outcome == "kept" else prepare(graph.copy(), precisions, data), [verdict]
 
