@@ -82,8 +82,9 @@ def _reverse_sequence(x: Symbol, y: Symbol, seq_dim: int, batch_dim: int) -> Sym
     return symbols.moveaxis(turned, [0, 1], [batch_dim, seq_dim])
 
 
-def _bound(compare: str, x: Symbol, y: Symbol, out_type: str = "int32") -> Symbol:
-    return typed(symbols.reduce("sum", symbols.function(compare, y.expanded(-1), x.expanded(-2)), -1), out_type)
+def _bound(side: str, x: Symbol, y: Symbol, out_type: str = "int32") -> Symbol:
+    """Each row of `y` is searched for in its own row of `x`."""
+    return typed(indexing.searchsorted(x.expanded(-2), y, side), out_type)
 
 
 _OPS: dict[str, Callable[..., Any]] = {
@@ -100,7 +101,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "batch_to_space_nd": _from_batch,
     "segment_sum": lambda x, y: tensorflow.of_keras("segment_sum")(x, y),
     "reverse_sequence": _reverse_sequence,
-    "lower_bound": partial(_bound, "greater"),
-    "upper_bound": partial(_bound, "greater_equal"),
+    "lower_bound": partial(_bound, "left"),
+    "upper_bound": partial(_bound, "right"),
 }
 register_all(_OPS, "raw.")

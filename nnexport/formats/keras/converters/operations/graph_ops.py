@@ -17,7 +17,7 @@ from nnexport.formats.keras.converters.operations import (
     shapes,
     tensorflow,
 )
-from nnexport.formats.keras.converters.operations.table import Restricted, register_all, require, typed
+from nnexport.formats.keras.converters.operations.table import register_all, require, typed
 from nnexport.formats.keras.settings import unsupported
 from nnexport.formats.keras.symbols import Symbol, function, where
 from nnexport.layers.fake_quant import FakeQuant
@@ -144,14 +144,6 @@ def _contrast(x: Symbol, factor: Any) -> Symbol:
     return (x - mean) * Symbol.of(factor) + mean
 
 
-def _cast(x: Symbol, DstT: str) -> Symbol | Restricted:
-    if not DstT.startswith("complex"):
-        return typed(x, DstT)
-    from nnexport.formats.keras.converters.operations.complex_numbers import joined  # which builds on this module
-
-    return joined(x, 0)
-
-
 def _select(condition: Any, x: Symbol, y: Symbol) -> Symbol:
     """A condition of one axis picks whole rows."""
     flags = Symbol.of(condition)
@@ -183,7 +175,7 @@ def _fake_quant(x: Any, min: Any, max: Any, num_bits: int, narrow_range: bool) -
 _OPS: dict[str, Callable[..., Any]] = {
     **{kind: partial(_reduce, kind) for kind in ("mean", "sum", "prod", "max", "min", "any", "all")},
     **{name: partial(_compare, name) for name in ("equal", "not_equal")},
-    "cast": _cast,
+    "cast": lambda x, DstT: typed(x, DstT),
     "add_n": lambda *terms: reduce(partial(function, "add"), terms),
     "ensure_shape check_numerics": lambda x, shape=None, message=None: x,
     "identity_n": lambda *tensors: list(map(Symbol.of, tensors)),

@@ -68,7 +68,8 @@ class Operation(NamedTuple):
         """The form of it that reads these operands."""
         restrictions = set(call.restrictions)
         constants = [x for x in flattened(call.args) if isinstance(x, np.ndarray | complex)]
-        if any(map(np.iscomplexobj, constants)) or str(call.settings.get("dtype")).startswith("complex"):
+        result_type = call.settings.get("dtype") or call.settings.get("DstT")  # in Keras, and in a TensorFlow graph
+        if any(map(np.iscomplexobj, constants)) or str(result_type).startswith("complex"):
             import_module(f"{__package__}.complex_numbers")
             restrictions.add(COMPLEX)
         for restriction in restrictions:
