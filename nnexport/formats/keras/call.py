@@ -29,6 +29,11 @@ class Masks(dict[Connection, Connection]):
         original = self.originals.get(x, x)
         return [original, *(y for y, source in self.originals.items() if source == original)]
 
+    def take_off(self, tensors: Iterable[Connection]) -> None:
+        """Later readers of these tensors, under any alias, find no mask."""
+        for alias in [alias for x in tensors for alias in self.aliases(x)]:
+            self.pop(alias, None)
+
 
 class Restriction(NamedTuple):
     """Why a result is not stored as Keras has it. Only operations registered under `prefix` can read it."""
@@ -100,16 +105,19 @@ class Call:
         return inputs[0]
 
     @property
+    def given(self) -> list[Connection]:
+        """Every tensor among its arguments, the keywords included."""
+        return [x for x in flattened([self.args, dict(self.keywords)]) if isinstance(x, Connection)]
+
+    @property
     def restrictions(self) -> list[Restriction]:
         """Those of the tensors that it is given."""
-        given = [x for x in flattened([self.args, dict(self.keywords)]) if isinstance(x, Connection)]
-        return [self.draft.restricted[x] for x in given if x in self.draft.restricted]
+        return [self.draft.restricted[x] for x in self.given if x in self.draft.restricted]
 
     @property
     def any_tensor(self) -> Connection:
         """One that has the batch size, for a constant to take it from."""
-        given = [x for x in flattened([self.args, dict(self.keywords)]) if isinstance(x, Connection)]
-        computed = [x for x in given if x not in self.draft.constants]
+        computed = [x for x in self.given if x not in self.draft.constants]
         return computed[0] if computed else Connection(next(iter(self.draft.model)).name)
 
     @property

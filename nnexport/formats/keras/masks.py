@@ -83,8 +83,7 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
     """Convert a layer or a nested model by `run`, and give its results their masks."""
     unseen = _unseen(call)
     if call.major == 2 and call.spec.network:  # it writes the None onto its very inputs
-        for alias in [alias for x in unseen for alias in call.masks.aliases(x)]:
-            call.masks.pop(alias, None)
+        call.masks.take_off(unseen)
     hidden = {x: call.masks.pop(x) for x in unseen if x in call.masks}
     results = _with_masks(call, run)
     call.masks.update(hidden)
@@ -94,7 +93,7 @@ def with_masks(call: Call, run: Run) -> list[Connection]:
 def _unseen(call: Call) -> list[Connection]:
     """The inputs whose masks the layer does not get: by `mask=None` in Keras 2, and by its cast in early Keras 3."""
     spec, dtypes = call.spec, call.masks.dtypes
-    masked = [x for x in flattened([call.args, dict(call.keywords)]) if isinstance(x, Connection) and x in call.masks]
+    masked = [x for x in call.given if x in call.masks]
     if call.major == 2:
         return masked if "mask" in call.keywords and call.keywords.get("mask") is None else []
     casts = "trainable" in spec.config and spec.kind not in ("LayerNormalization", "Functional", "Model")
@@ -106,7 +105,7 @@ def _unseen(call: Call) -> list[Connection]:
 def _with_masks(call: Call, run: Run) -> list[Connection]:
     spec, masks = call.spec, call.masks
     stated = _stated(call) if spec.network or spec.distributed or spec.kind == "BatchNormalization" else {}
-    inputs = [x for x in flattened([call.args, dict(call.keywords)]) if isinstance(x, Connection)]
+    inputs = call.given
     masked = [x for x in inputs if x in masks]
     if spec.distributed:
         return _distributed(call, run, {x: masks[x] for x in masked} | stated)
@@ -133,8 +132,7 @@ def _with_masks(call: Call, run: Run) -> list[Connection]:
         return results
     if masked and spec.kind == "MultiHeadAttention" and call.release >= ATTENTION_TAKES:
         results = run()
-        for alias in [alias for x in call.inputs for alias in masks.aliases(x)]:
-            masks.pop(alias, None)
+        masks.take_off(call.inputs)
         return results
     if not (masked or is_same) or spec.kind in _READING or spec.is_custom or spec.kind == "Lambda":  # code is traced
         return run()
